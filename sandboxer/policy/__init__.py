@@ -1,0 +1,1 @@
+"""What a source may do, and how the user changes that."""

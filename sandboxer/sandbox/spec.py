@@ -1,0 +1,40 @@
+"""Everything that a backend needs to start a sandbox. Two equal specs can share one."""
+
+from dataclasses import dataclass
+
+HOME = "/sandboxer/home"
+TEMP = "/tmp"
+
+
+@dataclass(frozen=True, slots=True)
+class Mount:
+    source: str
+    """A real path on the host."""
+    target: str
+    writable: bool = False
+    stamp: tuple[int, ...] = ()
+    """Device and inode of what is mounted, or mounted over: the host replacing either undoes a mount."""
+
+
+@dataclass(frozen=True, slots=True)
+class Resources:
+    memory: int
+    cpus: float
+    processes: int
+    temp: int
+
+
+@dataclass(frozen=True, slots=True)
+class Spec:
+    project: str
+    source: str
+    mounts: tuple[Mount, ...]
+    """In any order: backends mount parents first, and of two on one target the later."""
+    resources: Resources
+    image: str | None = None
+    search_path: str = ""
+    """The caller's PATH, for a backend that borrows the host's programs."""
+
+    def ordered_mounts(self) -> list[Mount]:
+        by_target = {mount.target: mount for mount in self.mounts}
+        return sorted(by_target.values(), key=lambda mount: mount.target.count("/"))
