@@ -56,7 +56,9 @@ EVENT_TYPES = {
         EventType("PermissionRequest", "tool_name", {"tool_name": "", "tool_input": {}}),
         EventType("PermissionDenied", "tool_name", {**_TOOL, "reason": ""}),
         EventType("PostToolBatch", None, {"tool_calls": []}),
-        EventType("UserPromptExpansion", "command_name", {"command_name": "", "command_args": "", "prompt": ""}),
+        EventType(
+            "UserPromptExpansion", "command_name", {"command_name": "", "command_args": "", "prompt": ""}
+        ),
         EventType("Setup", "trigger", {"trigger": "init"}),
         EventType("StopFailure", "error", {"error": "unknown"}),
         EventType("Interrupt", None, {"source": "user", "reason": "stop"}),

@@ -58,7 +58,9 @@ class Run(BaseModel):
     changed: list[str] = Field(default_factory=list, description="Files written to the workspace.")
     refused: list[Refusal] = Field(default_factory=list)
     connections: list[Connection] = Field(default_factory=list)
-    dropped: list[str] = Field(default_factory=list, description="Parts of the reply that were not passed on.")
+    dropped: list[str] = Field(
+        default_factory=list, description="Parts of the reply that were not passed on."
+    )
 
 
 class Outcome(BaseModel):
