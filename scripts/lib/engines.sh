@@ -46,12 +46,16 @@ start_engine() {
 is_running() { [[ -f $STATE/$1.pid ]] && grep -qsF "$STATE" "/proc/$(<"$STATE/$1.pid")/cmdline"; }
 
 stop_engines() {
-    local name deadline=$((SECONDS + 60))
+    local name mount deadline=$((SECONDS + 60))
     for name in "$@"; do
         is_running "$name" || continue
         say "Stopping $name"
         as_root kill "$(<"$STATE/$name.pid")"
         while is_running "$name" && ((SECONDS < deadline)); do sleep 0.2; done
+        # Each engine leaves one mount behind, which would keep its directory from being removed.
+        for mount in "$STATE/$name/overlay" "$STATE/$name-run/netns/default"; do
+            if grep -qF " $mount " /proc/mounts; then as_root umount "$mount" || true; fi
+        done
     done
 }
 
