@@ -34,6 +34,8 @@ class Hook:
     """The event as the dialect spells it."""
     fields: Mapping[str, Any] = field(default_factory=dict)
     """The entry as written, for what only its dialect understands."""
+    location: tuple[str | int, ...] = ()
+    """`entry` as keys and indexes, for editing."""
 
     @property
     def label(self) -> str:

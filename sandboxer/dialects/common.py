@@ -1,0 +1,134 @@
+"""What the dialects have in common. Each subclass states only where it differs."""
+
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from sandboxer.dialects import matching
+from sandboxer.dialects.reading import Reader, Syntax
+from sandboxer.dialects.shell import fill, fill_command, shell_for
+from sandboxer.errors import InputError
+from sandboxer.events import EVENT_TYPES, Event
+from sandboxer.hooks import Hook, HookFile, Invocation, Places, Problem, Reply
+
+_MOST_PATTERN_TEXT = 50_000
+"""In one file. Compiling takes some microseconds a character."""
+
+
+class CommonDialect:
+    name: str
+    syntax: Syntax
+    data_per_conversation = False
+    sequential = False
+    timeout = 600.0
+
+    def read(self, document: object, file: Path) -> HookFile:
+        found = Reader(self.syntax, file).read(document)
+        return replace(found, problems=(*found.problems, *self._review(found.hooks)))
+
+    def _review(self, hooks: Sequence[Hook]) -> Iterator[Problem]:
+        patterns: set[str] = set()
+        size = 0
+        for hook in hooks:
+            if hook.event not in EVENT_TYPES:
+                continue
+            try:
+                self.check(hook)
+                if (pattern := self.pattern(hook)) and (pattern in patterns or size < _MOST_PATTERN_TEXT):
+                    size += 0 if pattern in patterns else len(pattern)
+                    patterns.add(pattern)
+                    matching.compile_pattern(pattern)
+            except InputError as error:
+                yield Problem(hook.file, hook.entry, error.message, error.fix, hook.event)
+
+    def check(self, hook: Hook) -> None:
+        """Raise `InputError` for a hook that can never run as declared."""
+
+    def pattern(self, hook: Hook) -> str | None:
+        """The hook's matcher, if it is used as a regular expression."""
+        if hook.matcher in (None, "*") or not EVENT_TYPES[hook.event].match_field:
+            return None
+        return hook.matcher if hook.matcher and matching.listed_names(hook.matcher) is None else None
+
+    def in_order(self, hooks: Sequence[Hook]) -> bool:
+        return self.sequential
+
+    def default_timeout(self, hook: Hook) -> float:
+        return self.timeout
+
+    def offers_env_file(self, event: Event) -> bool:
+        return False
+
+    def invocation(self, hook: Hook, event: Event, places: Places) -> Invocation:
+        paths = self.paths(places)
+        env = self.variables(hook, event, places, paths)
+        if hook.args is None:
+            command, needed = fill_command(hook.command, paths)
+            argv = self.shell(hook, command)
+            env.update(needed)
+        else:
+            values = {**paths, **{f"user_config.{key}": value for key, value in places.options.items()}}
+            argv = tuple(fill(word, values) for word in (hook.command, *hook.args))
+        return Invocation(argv, env, self.directory(hook, places), self.stdin(hook, event, places))
+
+    def paths(self, places: Places) -> dict[str, str]:
+        """The values of the dialect's `${NAME}` placeholders."""
+        raise NotImplementedError
+
+    def variables(self, hook: Hook, event: Event, places: Places, paths: Mapping[str, str]) -> dict[str, str]:
+        return dict(paths)
+
+    def shell(self, hook: Hook, command: str) -> tuple[str, ...]:
+        return shell_for(hook.command), "-c", command
+
+    def directory(self, hook: Hook, places: Places) -> str:
+        return places.cwd
+
+    def stdin(self, hook: Hook, event: Event, places: Places) -> bytes:
+        return event.json
+
+    def failure(self, hook: Hook, event: Event, cause: str, *, timed_out: bool) -> Reply:
+        if not hook.background and self.fails_closed(hook, event, timed_out=timed_out):
+            return Reply("block", cause, error=cause)
+        return Reply(error=cause)
+
+    def fails_closed(self, hook: Hook, event: Event, *, timed_out: bool) -> bool:
+        return False
+
+    def settle(self, hook: Hook, event: Event, reply: Reply) -> Reply:
+        """The last step of reading a result: failures that block, and hooks that nobody waits for."""
+        if hook.background:
+            late = ["decision"] if reply.decision != "proceed" or reply.stop else []
+            return Reply(
+                messages=reply.messages,
+                instructions=reply.instructions,
+                error=reply.error,
+                warnings=reply.warnings,
+                dropped=reply.dropped + late,
+            )
+        if reply.error and reply.decision != "block" and self.fails_closed(hook, event, timed_out=False):
+            reply.decision, reply.reason = "block", reply.error
+        if reply.decision == "block" and not reply.reason:
+            reply.reason = f"A {event.name} hook blocked this and gave no reason."
+        return reply
+
+
+def subject(event: Event) -> str | None:
+    """The text that Claude's matchers test, on events that have one."""
+    if event.type.match_field is None:
+        return None
+    value: str = event.payload[event.type.match_field]
+    return posixpath.basename(value) if event.name == "FileChanged" else value
+
+
+def plugin_paths(places: Places, *prefixes: str) -> dict[str, str]:
+    if places.plugin is None:
+        return {}
+    folders = (("PLUGIN_ROOT", places.plugin), ("PLUGIN_DATA", places.data))
+    return {prefix + name: folder for prefix in prefixes for name, folder in folders}
+
+
+def as_variable(value: object) -> str:
+    """A payload's value in a form that can't keep a process, and so a guard, from starting."""
+    return str(value)[:4096].replace("\0", "")
