@@ -23,6 +23,8 @@ class Package:
     options: Mapping[str, str] = field(default_factory=dict)
     secrets: tuple[str, ...] = ()
     """The values of its sensitive options, which no record may hold."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    """Variables for all of its hooks, such as the path to its Python dependencies."""
 
 
 @dataclass(frozen=True, eq=False)
