@@ -10,13 +10,6 @@ base_image() { echo "node:$1-trixie-slim"; }
 
 image_id() { docker image inspect --format '{{.Id}}' "$1" 2>/dev/null; }
 
-# docker_build ARGUMENT...
-docker_build() {
-    local network=default
-    docker network inspect bridge >/dev/null 2>&1 || network=host
-    quietly docker build --force-rm --network "$network" "$@"
-}
-
 debian_mirror() {
     local mirror
     # shellcheck disable=SC2016
@@ -60,17 +53,22 @@ ensure_base_image() {
     image_id "$(base_image "$NODE_VERSION")" >/dev/null || make_stand_in "$NODE_VERSION"
 }
 
+# The product builds it, as it does for users; a scratch home leaves the developer's own state alone.
 build_default_image() (
-    context=$(mktemp -d)
-    trap 'rm -rf "$context"' EXIT
-    cp -R "$CHECKOUT/images/." "$context"
-    cat "${SSL_CERT_FILE:-/dev/null}" >"$context/extra-ca.pem"
-    docker_build --build-arg "NODE_VERSION=$NODE_VERSION" --tag "$TEST_IMAGE" "$context"
+    SANDBOXER_HOME=$(mktemp -d)
+    export SANDBOXER_HOME SANDBOXER_BACKEND=docker
+    unset SANDBOXER_IMAGE
+    trap '"$VENV/bin/sandboxer" stop >/dev/null 2>&1 || true; rm -rf "$SANDBOXER_HOME"' EXIT
+    quietly "$VENV/bin/sandboxer" image build --node-version "$NODE_VERSION"
+    built=$("$VENV/bin/python" -c 'from sandboxer.sandbox.image import default_tag; print(default_tag())')
+    docker tag "$built" "$TEST_IMAGE"
 )
 
 build_busybox_image() {
-    docker_build --build-arg "BASE=$(base_image "$NODE_VERSION")" --tag "$BUSYBOX_IMAGE" - \
-        <"$CHECKOUT/scripts/lib/busybox.Dockerfile"
+    local network=default
+    docker network inspect bridge >/dev/null 2>&1 || network=host
+    quietly docker build --force-rm --network "$network" --build-arg "BASE=$(base_image "$NODE_VERSION")" \
+        --tag "$BUSYBOX_IMAGE" - <"$CHECKOUT/scripts/lib/busybox.Dockerfile"
 }
 
 copy_to_podman() {
