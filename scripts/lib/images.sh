@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # Builds the images that the tests run in. Needs host.sh and engines.sh.
 
-TEST_IMAGE=sandboxer-test:latest
-BUSYBOX_IMAGE=sandboxer-test-busybox:latest
+TEST_IMAGE='sandboxer-test:latest'
+BUSYBOX_IMAGE='sandboxer-test-busybox:latest'
 DEFAULT_NODE=$(sed -n 's/^ARG NODE_VERSION=//p' "$CHECKOUT/images/Dockerfile")
 DEBIAN_NODE=20
 
@@ -55,11 +55,10 @@ ensure_base_image() {
 
 # The product builds it, as it does for users; a scratch home leaves the developer's own state alone.
 build_default_image() (
-    SANDBOXER_HOME=$(mktemp -d)
-    export SANDBOXER_HOME SANDBOXER_BACKEND=docker
-    unset SANDBOXER_IMAGE
-    trap '"$VENV/bin/sandboxer" stop >/dev/null 2>&1 || true; rm -rf "$SANDBOXER_HOME"' EXIT
-    quietly "$VENV/bin/sandboxer" image build --node-version "$NODE_VERSION"
+    home=$(mktemp -d)
+    sandboxer=(env -u SANDBOXER_IMAGE "SANDBOXER_HOME=$home" SANDBOXER_BACKEND=docker "$VENV/bin/sandboxer")
+    trap '"${sandboxer[@]}" stop >/dev/null 2>&1 || true; rm -rf "$home"' EXIT
+    quietly "${sandboxer[@]}" image build --node-version "$NODE_VERSION"
     built=$("$VENV/bin/python" -c 'from sandboxer.sandbox.image import default_tag; print(default_tag())')
     docker tag "$built" "$TEST_IMAGE"
 )
