@@ -4,7 +4,12 @@ from pathlib import Path
 
 from sandboxer.dialects.base import Dialect
 from sandboxer.dialects.claude import Claude
+from sandboxer.dialects.codex import Codex
+from sandboxer.dialects.copilot import Copilot
+from sandboxer.dialects.cursor import Cursor
 from sandboxer.dialects.detection import detect
+from sandboxer.dialects.gemini import Gemini
+from sandboxer.dialects.ghast import Ghast
 from sandboxer.dialects.lyna import Lyna
 from sandboxer.documents import read_json, read_toml
 from sandboxer.errors import InputError
@@ -12,7 +17,7 @@ from sandboxer.hooks import HookFile
 
 __all__ = ["DIALECTS", "Dialect", "read_hook_file"]
 
-_ALL: tuple[Dialect, ...] = (Lyna(), Claude())
+_ALL: tuple[Dialect, ...] = (Lyna(), Claude(), Codex(), Ghast(), Gemini(), Cursor(), Copilot())
 DIALECTS = {dialect.name: dialect for dialect in _ALL}
 
 

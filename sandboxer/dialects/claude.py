@@ -37,9 +37,9 @@ _REPLY_KEYS = frozenset({SPECIFIC, "decision", "continue", "systemMessage", "sup
 _OPTION = re.compile(r"\$\{user_config\.([^{}$]+)\}")
 
 
-class Claude(CommonDialect):
-    name = "claude"
-    syntax = Syntax(name, KINDS, background_keys=("async", "asyncRewake"))
+class ClaudeFamily(CommonDialect):
+    """Claude's matchers, payloads and replies, which Lyna, Codex and Ghast follow too."""
+
     answers: Mapping[str, Answers] = CLAUDE_ANSWERS
 
     def check(self, hook: Hook) -> None:
@@ -57,51 +57,16 @@ class Claude(CommonDialect):
         rule = hook.fields.get("if")
         if hook.matcher is None and not rule:
             return True
-        names = self.subjects(event)
+        name = subject(event)
+        names = () if name is None else _TOOL_NAMES.get(name, (name,))
         if names and hook.matcher and hook.matcher != "*" and not _matches(hook.matcher, names, event):
             return False
         if not rule:
             return True
         return event.type.match_field == "tool_name" and conditions.holds(rule, names, event.payload, project)
 
-    def subjects(self, event: Event) -> tuple[str, ...]:
-        """The names that a matcher may select this event by."""
-        name = subject(event)
-        return () if name is None else _TOOL_NAMES.get(name, (name,))
-
-    def default_timeout(self, hook: Hook) -> float:
-        return _MODEL_TIMEOUTS.get(hook.kind) or float(_TIMEOUTS.get(hook.event, self.timeout))
-
-    def offers_env_file(self, event: Event) -> bool:
-        return event.name in _ENV_FILE_EVENTS
-
-    def invocation(self, hook: Hook, event: Event, places: Places) -> Invocation:
-        _check_shell_form(hook)
-        if hook.args is not None:
-            for key in _OPTION.findall(hook.label):
-                if key not in places.options:
-                    raise InputError(f"The plugin's option {key} has no value.", "Give it one.")
-        return super().invocation(hook, event, places)
-
-    def paths(self, places: Places) -> dict[str, str]:
-        return {"CLAUDE_PROJECT_DIR": places.project, **plugin_paths(places, "CLAUDE_")}
-
-    def variables(self, hook: Hook, event: Event, places: Places, paths: Mapping[str, str]) -> dict[str, str]:
-        env = {**paths, "CLAUDECODE": "1", "CLAUDE_CODE_SESSION_ID": as_variable(event.session_id)}
-        for key, value in places.options.items():
-            env["CLAUDE_PLUGIN_OPTION_" + re.sub(r"\W", "_", key).upper()] = value
-        if places.env_file:
-            env["CLAUDE_ENV_FILE"] = places.env_file
-        effort = event.payload.get("effort")
-        if isinstance(effort, dict) and "level" in effort:
-            env["CLAUDE_EFFORT"] = as_variable(effort["level"])
-        return env
-
-    def shell(self, hook: Hook, command: str) -> tuple[str, ...]:
-        wanted = hook.fields.get("shell")
-        if wanted == "powershell":
-            return "pwsh", "-NoProfile", "-Command", command
-        return ("bash", "-c", command) if wanted == "bash" else super().shell(hook, command)
+    def stdin(self, hook: Hook, event: Event, places: Places) -> bytes:
+        return event.json
 
     def interpret(self, hook: Hook, event: Event, result: Exit) -> Reply:
         if not (result.code or result.stdout or result.env_file):
@@ -109,7 +74,7 @@ class Claude(CommonDialect):
         output = read_output(result.stdout)
         reply = read_reply(output, lambda fields: self.apply(fields, event))
         if result.code == 0:
-            self._succeeded(event, output, reply)
+            self.succeeded(event, output, reply)
         else:
             self.exited(hook, event, result, output, reply)
         if result.env_file:
@@ -122,7 +87,7 @@ class Claude(CommonDialect):
             if key in fields.left and SPECIFIC not in fields.members:
                 fields.reply.warnings.append(f"The hook's {key} was ignored: it belongs inside {SPECIFIC}.")
 
-    def _succeeded(self, event: Event, output: Output, reply: Reply) -> None:
+    def succeeded(self, event: Event, output: Output, reply: Reply) -> None:
         if not output.text or reply.decision == "block" or reply.stop:
             return
         if self.answers[event.name].plain:
@@ -149,6 +114,49 @@ class Claude(CommonDialect):
             return True
         wanted = hook.fields.get("onFailure") == "block"
         return wanted and self.answers[event.name].blocks and event.name not in _NEVER_FAIL_CLOSED
+
+
+class Claude(ClaudeFamily):
+    name = "claude"
+    syntax = Syntax(name, KINDS, background_keys=("async", "asyncRewake"))
+
+    def default_timeout(self, hook: Hook) -> float:
+        return _MODEL_TIMEOUTS.get(hook.kind) or float(_TIMEOUTS.get(hook.event, self.timeout))
+
+    def offers_env_file(self, event: Event) -> bool:
+        return event.name in _ENV_FILE_EVENTS
+
+    def invocation(self, hook: Hook, event: Event, places: Places) -> Invocation:
+        _check_shell_form(hook)
+        if hook.args is not None:
+            for key in _OPTION.findall(hook.label):
+                if key not in places.options:
+                    raise InputError(f"The plugin's option {key} has no value.", "Give it one.")
+        return super().invocation(hook, event, places)
+
+    def paths(self, places: Places) -> dict[str, str]:
+        return claude_paths(places)
+
+    def variables(self, hook: Hook, event: Event, places: Places, paths: Mapping[str, str]) -> dict[str, str]:
+        env = {**paths, "CLAUDECODE": "1", "CLAUDE_CODE_SESSION_ID": as_variable(event.session_id)}
+        for key, value in places.options.items():
+            env["CLAUDE_PLUGIN_OPTION_" + re.sub(r"\W", "_", key).upper()] = value
+        if places.env_file:
+            env["CLAUDE_ENV_FILE"] = places.env_file
+        effort = event.payload.get("effort")
+        if isinstance(effort, dict) and "level" in effort:
+            env["CLAUDE_EFFORT"] = as_variable(effort["level"])
+        return env
+
+    def shell(self, hook: Hook, command: str) -> tuple[str, ...]:
+        wanted = hook.fields.get("shell")
+        if wanted == "powershell":
+            return "pwsh", "-NoProfile", "-Command", command
+        return ("bash", "-c", command) if wanted == "bash" else super().shell(hook, command)
+
+
+def claude_paths(places: Places) -> dict[str, str]:
+    return {"CLAUDE_PROJECT_DIR": places.project, **plugin_paths(places, "CLAUDE_")}
 
 
 def is_reply(output: Output) -> bool:

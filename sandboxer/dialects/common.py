@@ -1,15 +1,17 @@
 """What the dialects have in common. Each subclass states only where it differs."""
 
 import posixpath
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
-from sandboxer.dialects import matching
-from sandboxer.dialects.reading import Reader, Syntax
+from sandboxer.dialects import matching, translation
+from sandboxer.dialects.reading import Reader, Syntax, switch
 from sandboxer.dialects.shell import fill, fill_command, shell_for
 from sandboxer.errors import InputError
-from sandboxer.events import EVENT_TYPES, Event
+from sandboxer.events import EVENT_TYPES, Event, encode_payload
 from sandboxer.hooks import Hook, HookFile, Invocation, Places, Problem, Reply
 
 _MOST_PATTERN_TEXT = 50_000
@@ -22,10 +24,17 @@ class CommonDialect:
     data_per_conversation = False
     sequential = False
     timeout = 600.0
+    no_transcript: str | None = ""
 
     def read(self, document: object, file: Path) -> HookFile:
         found = Reader(self.syntax, file).read(document)
-        return replace(found, problems=(*found.problems, *self._review(found.hooks)))
+        on = switch(self.switched_on(document))
+        problems = (*found.problems, *self._review(found.hooks))
+        return HookFile(found.hooks, problems, found.disables_all if on is None else not on)
+
+    def switched_on(self, document: object) -> object:
+        """The value of the dialect's own setting for running hooks at all."""
+        return None
 
     def _review(self, hooks: Sequence[Hook]) -> Iterator[Problem]:
         patterns: set[str] = set()
@@ -86,7 +95,29 @@ class CommonDialect:
         return places.cwd
 
     def stdin(self, hook: Hook, event: Event, places: Places) -> bytes:
-        return event.json
+        if event.native is None or event.agent != self.name:
+            return encode_payload(self.payload(hook, event, places))
+        transcript = event.payload["transcript_path"] or self.no_transcript
+        return encode_payload({**event.native, "cwd": event.payload["cwd"], "transcript_path": transcript})
+
+    def payload(self, hook: Hook, event: Event, places: Places) -> dict[str, Any]:
+        """The event as the dialect's agent would have sent it."""
+        native = translation.from_claude(self.name, event.payload)
+        return native | {"hook_event_name": hook.native_event}
+
+    def tool(self, event: Event) -> str:
+        """The dialect's name for the event's tool."""
+        if event.native is not None and event.agent == self.name:
+            return str(event.native.get("tool_name", ""))
+        return translation.tool_from_claude(self.name, event.payload["tool_name"])
+
+    def claude_input(self, event: Event, arguments: Mapping[str, Any] | None) -> dict[str, Any] | None:
+        """A rewritten tool input, under Claude's names."""
+        if arguments is None:
+            return None
+        return translation.input_to_claude(
+            self.name, event.payload["tool_name"], arguments, event.payload["cwd"]
+        )
 
     def failure(self, hook: Hook, event: Event, cause: str, *, timed_out: bool) -> Reply:
         if not hook.background and self.fails_closed(hook, event, timed_out=timed_out):
@@ -127,6 +158,24 @@ def plugin_paths(places: Places, *prefixes: str) -> dict[str, str]:
         return {}
     folders = (("PLUGIN_ROOT", places.plugin), ("PLUGIN_DATA", places.data))
     return {prefix + name: folder for prefix in prefixes for name, folder in folders}
+
+
+def declared_variables(hook: Hook, paths: Mapping[str, str]) -> dict[str, str]:
+    """The entry's own `env`."""
+    declared = hook.fields.get("env", {})
+    if not isinstance(declared, dict) or not all(
+        re.fullmatch(r"[^=\0]+", name) and isinstance(value, str | int | float)
+        for name, value in declared.items()
+    ):
+        raise InputError('"env" must map names of variables to strings.', 'Write {"NAME": "value"}.')
+    return {
+        name: fill(value.replace("\0", ""), paths) if isinstance(value, str) else translation.json_text(value)
+        for name, value in declared.items()
+    }
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def as_variable(value: object) -> str:

@@ -10,10 +10,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from sandboxer.dialects.matching import search
+from sandboxer.dialects.translation import EDITORS
 from sandboxer.errors import InputError
 
 _RULE = re.compile(r"\s*([\w*.-]+)\s*(?:\((.*)\))?\s*", re.DOTALL)
-_EDITORS = frozenset({"Edit", "Write", "MultiEdit", "NotebookEdit"})
 _LONGEST_COMMAND = 20_000
 _WORD = re.compile(
     r"""(?P<word>(?:[^\s;&|()<>'"\\]|\\.|'[^']*+'|"(?:[^"\\]|\\.)*+")++)
@@ -56,7 +56,7 @@ def holds(rule: object, tools: Sequence[str], payload: Mapping[str, Any], projec
 
 def _covers(tool: str, name: str) -> bool:
     if tool == "Edit":
-        return name in _EDITORS
+        return name in EDITORS
     return fnmatch.fnmatchcase(name, tool) or (tool.startswith("mcp__") and name.startswith(f"{tool}__"))
 
 

@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from sandboxer.dialects.reading import known_key
+from sandboxer.dialects.reading import known_key, member
+from sandboxer.dialects.translation import EVENTS
 from sandboxer.documents import read_json
 from sandboxer.errors import InputError
 
@@ -26,11 +27,9 @@ _MANIFESTS = {
     ".cursor-plugin/plugin.json": "cursor",
     ".github/plugin/plugin.json": "copilot",
 }
+_EXTENSIONS = {"ai.trapezohe.ghast": "ghast", "com.openai": "codex"}
 _OWN_EVENTS = {
-    "gemini": {
-        *("BeforeTool", "AfterTool", "BeforeAgent", "AfterAgent", "BeforeModel", "AfterModel"),
-        *("BeforeToolSelection", "PreCompress"),
-    },
+    "gemini": set(EVENTS["gemini"]),
     "copilot": {"userPromptSubmitted", "userPromptTransformed", "agentStop", "errorOccurred"},
 }
 
@@ -58,11 +57,7 @@ def _declared(root: Path) -> list[str]:
         manifest = read_json(root / "plugin.json")
     except InputError:
         return found
-    extensions = manifest.get("extensions") if isinstance(manifest, dict) else None
-    if isinstance(extensions, dict):
-        owners = {"com.openai": "codex", "ai.trapezohe.ghast": "ghast"}
-        found += [dialect for key, dialect in owners.items() if key in extensions]
-    return found
+    return found + [dialect for key, dialect in _EXTENSIONS.items() if member(manifest, "extensions", key)]
 
 
 def _by_shape(document: object) -> str | None:

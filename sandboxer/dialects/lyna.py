@@ -1,9 +1,8 @@
 """Lyna: `.lyna_ai/hooks.json`. Where Lyna leaves a rule open, Claude's applies."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
-from sandboxer.dialects.claude import Claude, is_reply
+from sandboxer.dialects.claude import ClaudeFamily, claude_paths, is_reply
 from sandboxer.dialects.output import Output, decide, exit_error
 from sandboxer.dialects.reading import Syntax
 from sandboxer.dialects.replies import CLAUDE_ANSWERS
@@ -13,20 +12,14 @@ from sandboxer.hooks import Exit, Hook, Places, Reply
 _ANSWERS = {event: replace(answers, context=True) for event, answers in CLAUDE_ANSWERS.items()}
 
 
-class Lyna(Claude):
+class Lyna(ClaudeFamily):
     name = "lyna"
     syntax = Syntax(name, {"command": "command", "prompt": "instruction"}, background_keys=("async",))
     answers = _ANSWERS
     sequential = True
 
-    def default_timeout(self, hook: Hook) -> float:
-        return self.timeout
-
-    def offers_env_file(self, event: Event) -> bool:
-        return False
-
-    def variables(self, hook: Hook, event: Event, places: Places, paths: Mapping[str, str]) -> dict[str, str]:
-        return dict(paths)
+    def paths(self, places: Places) -> dict[str, str]:
+        return claude_paths(places)
 
     def directory(self, hook: Hook, places: Places) -> str:
         return places.project

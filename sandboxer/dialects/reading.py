@@ -58,6 +58,8 @@ class Syntax:
     timeout_keys: tuple[str, ...] = ("timeout",)
     ticks_per_second: int = 1
     background_keys: tuple[str, ...] = ()
+    settings: tuple[str, ...] = ()
+    """Keys that stand among the events but hold no hooks."""
 
     def event(self, key: str) -> tuple[str | None, str] | None:
         """Claude's name and the dialect's for an event, however the file spells it."""
@@ -86,6 +88,13 @@ def switch(value: object) -> bool | None:
     return _SWITCHES.get(str(value).strip().lower()) if isinstance(value, bool | int | str) else None
 
 
+def member(value: object, *keys: str) -> object:
+    """The value under a chain of keys, or None where the chain breaks."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
 def _shown(value: object) -> str:
     text = json.dumps(value, ensure_ascii=False, default=str)
     return text if len(text) <= 60 else f"{text[:57]}..."
@@ -112,7 +121,7 @@ class Reader:
         except _TooManyEntries:
             text = f"The file has more than {MAX_ENTRIES:,} entries; the rest were not read."
             self.problems.append(Problem(self.file, "", text, "Merge hooks into scripts."))
-        off = switch(document.get("disableAllHooks")) if isinstance(document, dict) else None
+        off = switch(member(document, "disableAllHooks"))
         return HookFile(tuple(self.hooks), tuple(self.problems), off)
 
     def _report(
@@ -156,7 +165,7 @@ class Reader:
         for key, value in all_pairs(section):
             if key == "hooks":
                 self._section(value, (*at, key))
-            elif key == "disabled" and self.syntax.dialect == "gemini":
+            elif key in self.syntax.settings:
                 continue
             elif isinstance(value, dict | list) or self.syntax.event(key):
                 self._entries(value, (*at, key), {"event": key})

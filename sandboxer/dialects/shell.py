@@ -8,7 +8,7 @@ from sandboxer.hooks import Reply
 
 _NEEDS_NO_QUOTES = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
 _PLACEHOLDER = re.compile(r"\$\{([^{}$]+)\}")
-_TOKEN = re.compile(r"""\$\{(\w+)\}|\$(\w+)|\$\(|<<<|<<|\\[^']|(?<!\S)\#|['"`()\n]""")
+_TOKEN = re.compile(r"""\$\{(\w+)(?::?-[\w./]*)?\}|\$(\w+)|\$\(|<<<|<<|\\.|(?<!\S)\#|['"`()\n]""")
 _BASH_ONLY = re.compile(
     r"\[\[ |<<<|[<>]\(|&>|\$'|\bpipefail\b|(?<![^\s;&|(])source |\$\{\w+(?:/|:\d|,,|\^\^)"
 )
@@ -60,7 +60,7 @@ def quote_references(command: str, names: frozenset[str]) -> str:
             _follow(contexts, text)
         elif inside in "(`" and (token[1] or token[2]) in names:
             return f'"{text}"'
-        elif inside == "'" and token[1] in names:  # The agents replace placeholders in single quotes too.
+        elif inside == "'" and text[2:-1] in names:  # The agents replace placeholders in single quotes too.
             return f"'\"{text}\"'"
         return text
 
@@ -70,6 +70,8 @@ def quote_references(command: str, names: frozenset[str]) -> str:
 def _follow(contexts: list[str], token: str) -> None:
     """Track which quotes, substitution, comment or here-document the text is in."""
     inside = contexts[-1]
+    if inside == "'":
+        token = token.removeprefix("\\")
     if token == {"(": ")", "#": "\n", "<<": None}.get(inside, inside):
         if len(contexts) > 1:
             contexts.pop()
