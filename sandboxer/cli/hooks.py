@@ -83,9 +83,7 @@ def check(
 @app.command()
 def add(
     event: Annotated[str, typer.Argument(metavar="EVENT", help="Such as PostToolUse.")],
-    text: Annotated[
-        str | None, typer.Argument(metavar="[COMMAND]", help="A shell command, in quotes.")
-    ] = None,
+    text: Annotated[str | None, typer.Argument(metavar="COMMAND", help="A shell command, in quotes.")] = None,
     command: Annotated[str | None, typer.Option(help="The same as COMMAND.")] = None,
     prompt: Annotated[
         str | None, typer.Option(help="An instruction for the model, in place of a command.")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sandboxer.dialects import DIALECTS
-from sandboxer.dialects.reading import known_key
+from sandboxer.dialects.syntax import known_key
 from sandboxer.editing import JsonEditor, edit_json
 from sandboxer.errors import InputError
 from sandboxer.hooks import Hook, Problem

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from sandboxer.dialects import conditions, matching
 from sandboxer.dialects.common import CommonDialect, as_variable, plugin_paths, subject
 from sandboxer.dialects.output import Fields, Output, decide, exit_error, read_output, read_reply
-from sandboxer.dialects.reading import Syntax, switch
 from sandboxer.dialects.replies import CLAUDE_ANSWERS, SPECIFIC, Answers, apply_reply
 from sandboxer.dialects.shell import read_env_file
+from sandboxer.dialects.syntax import Syntax, switch
 from sandboxer.errors import InputError
 from sandboxer.events import EVENT_TYPES, Event
 from sandboxer.hooks import Exit, Hook, Invocation, Kind, Places, Reply

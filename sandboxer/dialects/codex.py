@@ -9,8 +9,8 @@ from sandboxer.dialects import matching
 from sandboxer.dialects.claude import KINDS, ClaudeFamily
 from sandboxer.dialects.common import CommonDialect, plugin_paths, subject
 from sandboxer.dialects.output import Fields, Output
-from sandboxer.dialects.reading import Syntax, member
 from sandboxer.dialects.replies import CLAUDE_ANSWERS, SPECIFIC, Answers
+from sandboxer.dialects.syntax import Syntax, member
 from sandboxer.dialects.translation import PATCH_TOOL, response_text
 from sandboxer.events import Event
 from sandboxer.hooks import Hook, Places, Reply

@@ -2,20 +2,21 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from sandboxer.dialects import matching, translation
-from sandboxer.dialects.reading import Reader, Syntax, switch
+from sandboxer.dialects.reading import Reader
 from sandboxer.dialects.shell import fill, fill_command, shell_for
+from sandboxer.dialects.syntax import Syntax, switch
 from sandboxer.errors import InputError
 from sandboxer.events import EVENT_TYPES, Event, encode_payload
 from sandboxer.hooks import Hook, HookFile, Invocation, Places, Problem, Reply
 
-_MOST_PATTERN_TEXT = 50_000
-"""In one file. Compiling takes some microseconds a character."""
+MAX_PATTERNS_SIZE = 50_000
+"""Of all the regular expressions in one file; compiling takes time and memory for each character."""
 
 
 class CommonDialect:
@@ -29,27 +30,29 @@ class CommonDialect:
     def read(self, document: object, file: Path) -> HookFile:
         found = Reader(self.syntax, file).read(document)
         on = switch(self.switched_on(document))
-        problems = (*found.problems, *self._review(found.hooks))
-        return HookFile(found.hooks, problems, found.disables_all if on is None else not on)
-
-    def switched_on(self, document: object) -> object:
-        """The value of the dialect's own setting for running hooks at all."""
-        return None
-
-    def _review(self, hooks: Sequence[Hook]) -> Iterator[Problem]:
+        hooks, problems, room = [], list(found.problems), MAX_PATTERNS_SIZE
         patterns: set[str] = set()
-        size = 0
-        for hook in hooks:
+        for hook in found.hooks:
+            hooks.append(hook)
             if hook.event not in EVENT_TYPES:
                 continue
             try:
                 self.check(hook)
-                if (pattern := self.pattern(hook)) and (pattern in patterns or size < _MOST_PATTERN_TEXT):
-                    size += 0 if pattern in patterns else len(pattern)
+                if pattern := self.pattern(hook):
+                    room -= 0 if pattern in patterns else matching.pattern_size(pattern)
                     patterns.add(pattern)
+                    if room < 0:
+                        hooks.pop()
+                        text = f"The file's matchers pass the limit of {MAX_PATTERNS_SIZE:,} characters."
+                        raise InputError(text, "Use lists of names.")
                     matching.compile_pattern(pattern)
             except InputError as error:
-                yield Problem(hook.file, hook.entry, error.message, error.fix, hook.event)
+                problems.append(Problem(file, hook.entry, error.message, error.fix, hook.event))
+        return HookFile(tuple(hooks), tuple(problems), found.disables_all if on is None else not on)
+
+    def switched_on(self, document: object) -> object:
+        """The value of the dialect's own setting for running hooks at all."""
+        return None
 
     def check(self, hook: Hook) -> None:
         """Raise `InputError` for a hook that can never run as declared."""

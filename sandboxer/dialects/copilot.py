@@ -11,9 +11,9 @@ from typing import Any
 from sandboxer.dialects import matching, translation
 from sandboxer.dialects.common import CommonDialect, declared_variables, plugin_paths, subject, timestamp
 from sandboxer.dialects.output import Fields, decide, exit_error, read_output, read_reply
-from sandboxer.dialects.reading import Syntax
 from sandboxer.dialects.replies import CLAUDE_ANSWERS, apply_permission_request, apply_reply
 from sandboxer.dialects.shell import fill
+from sandboxer.dialects.syntax import Syntax
 from sandboxer.errors import InputError
 from sandboxer.events import Event
 from sandboxer.hooks import Exit, Hook, HookFile, Places, Reply

@@ -7,8 +7,8 @@ from sandboxer.dialects import matching, translation
 from sandboxer.dialects.common import CommonDialect, as_variable, plugin_paths
 from sandboxer.dialects.output import Fields, decide, exit_error, read_output, read_reply
 from sandboxer.dialects.patches import edits
-from sandboxer.dialects.reading import Syntax, switch
 from sandboxer.dialects.replies import CLAUDE_ANSWERS, apply_reply
+from sandboxer.dialects.syntax import Syntax, switch
 from sandboxer.dialects.translation import json_text, response_text
 from sandboxer.events import Event
 from sandboxer.hooks import Exit, Hook, Places, Reply

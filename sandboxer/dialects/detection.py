@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from sandboxer.dialects.reading import known_key, member
+from sandboxer.dialects.syntax import known_key, member
 from sandboxer.dialects.translation import EVENTS
 from sandboxer.documents import read_json
 from sandboxer.errors import InputError
@@ -44,7 +44,8 @@ def detect(path: Path, document: object) -> str:
         return "codex"
     # A package for several agents has several manifests, and often a file for each: `codex-hooks.json`.
     declared = _declared(path.parent.parent if path.parent.name == "hooks" else path.parent)
-    named = next((name for name in _FOLDERS.values() if name in path.stem.lower().split("-")), None)
+    stem = path.stem.lower().removeprefix("hooks-").removesuffix("-hooks")
+    named = stem if stem in _FOLDERS.values() else None
     shape = _by_shape(document)
     if named in declared or not shape:
         return named or next(iter(declared), "claude")

@@ -8,9 +8,9 @@ from typing import Any
 from sandboxer.dialects import matching, translation
 from sandboxer.dialects.common import CommonDialect, as_variable, declared_variables, subject, timestamp
 from sandboxer.dialects.output import Fields, decide, exit_error, read_output, read_reply
-from sandboxer.dialects.reading import Syntax, member, switch
 from sandboxer.dialects.replies import Answers, apply_reply
 from sandboxer.dialects.shell import quote_references
+from sandboxer.dialects.syntax import Syntax, member, switch
 from sandboxer.errors import InputError
 from sandboxer.events import Event
 from sandboxer.hooks import Exit, Hook, HookFile, Places, Reply

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from sandboxer.dialects.claude import ClaudeFamily
 from sandboxer.dialects.common import plugin_paths
-from sandboxer.dialects.reading import Syntax
 from sandboxer.dialects.replies import CLAUDE_ANSWERS, Answers
+from sandboxer.dialects.syntax import Syntax
 from sandboxer.hooks import Places
 
 

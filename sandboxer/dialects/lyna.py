@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from sandboxer.dialects.claude import ClaudeFamily, claude_paths, is_reply
 from sandboxer.dialects.output import Output, decide, exit_error
-from sandboxer.dialects.reading import Syntax
 from sandboxer.dialects.replies import CLAUDE_ANSWERS
+from sandboxer.dialects.syntax import Syntax
 from sandboxer.events import Event
 from sandboxer.hooks import Exit, Hook, Places, Reply
 

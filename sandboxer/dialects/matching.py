@@ -48,28 +48,41 @@ def search(pattern: str, subjects: Iterable[str], *, whole: bool = False) -> boo
         raise InputError(text, "Remove its nested repeats.") from error
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=512)
 def compile_pattern(pattern: str) -> regex.Pattern[str]:
     import regex
 
-    subject = f"The matcher {pattern[:80]!r}"
+    pattern_size(pattern)
     try:
-        if len(pattern) > MAX_PATTERN_SIZE or _unrolled_size(pattern) > MAX_PATTERN_SIZE:
-            raise OverflowError
         return regex.compile(pattern, regex.ASCII | regex.VERSION0, cache_pattern=False)
     except (OverflowError, RecursionError) as error:
-        text = f"{subject} is too large; the limit is {MAX_PATTERN_SIZE:,} characters, counting repeats."
-        raise InputError(text, "Simplify it.") from error
+        raise _too_large(pattern) from error
     except (regex.error, ValueError, KeyError) as error:
-        fix = 'Write names such as "Edit|Write", or use ".*" for any text.'
-        raise InputError(f"{subject} is not a valid regular expression: {error}.", fix) from error
+        raise _invalid(pattern, str(error)) from error
+
+
+def pattern_size(pattern: str) -> int:
+    """What compiling it would cost. Raises `InputError` past the limit."""
+    if len(pattern) > MAX_PATTERN_SIZE or (size := _unrolled_size(pattern)) > MAX_PATTERN_SIZE:
+        raise _too_large(pattern)
+    return max(size, len(pattern))
+
+
+def _too_large(pattern: str) -> InputError:
+    limit = f"the limit is {MAX_PATTERN_SIZE:,} characters, counting repeats"
+    return InputError(f"The matcher {pattern[:80]!r} is too large; {limit}.", "Simplify it.")
+
+
+def _invalid(pattern: str, cause: str) -> InputError:
+    fix = 'Write names such as "Edit|Write", or use ".*" for any text.'
+    return InputError(f"The matcher {pattern[:80]!r} is not a valid regular expression: {cause}.", fix)
 
 
 def _unrolled_size(pattern: str) -> int:
     groups, last = [0], 0
     for token in _TOKEN.finditer(pattern):
         if token["foreign"]:
-            raise ValueError(f"unsupported group at position {token.start()}")
+            raise _invalid(pattern, f"unsupported group at position {token.start()}")
         if token[0] == "(":
             groups.append(0)
         elif token[0] == ")" and len(groups) > 1:

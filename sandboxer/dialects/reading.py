@@ -2,15 +2,14 @@
 
 import json
 import math
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from sandboxer.dialects.syntax import Syntax, known_key, member, switch
 from sandboxer.documents import Repeating, all_pairs
 from sandboxer.errors import InputError
-from sandboxer.events import find_event_type, fold, nearest_event_name
+from sandboxer.events import fold, nearest_event_name
 from sandboxer.hooks import Hook, HookFile, Kind, Problem
 
 MAX_ENTRIES = 1000
@@ -19,13 +18,6 @@ MAX_COMMAND_BYTES = 128 * 1024 - 1  # Linux's limit on one argument.
 
 Location = tuple[str | int, ...]
 
-_KEYS = {
-    fold(key): key
-    for key in (
-        *("hooks", "event", "type", "command", "prompt", "args", "matcher", "if", "shell", "enabled"),
-        *("timeout", "timeoutSec", "async", "asyncRewake", "onFailure", "failClosed", "description"),
-    )
-}
 _INHERITED = ("event", "matcher", "enabled", "description", "sequential")
 _TEXT_KEYS = {
     "instruction": ("command", "prompt"),
@@ -34,65 +26,12 @@ _TEXT_KEYS = {
     "http": ("url",),
     "mcp_tool": ("tool",),
 }
-_SWITCHES = {
-    "true": True,
-    "yes": True,
-    "on": True,
-    "1": True,
-    "false": False,
-    "no": False,
-    "off": False,
-    "0": False,
-}
-
-
-@dataclass(frozen=True)
-class Syntax:
-    """What sets one dialect's files apart."""
-
-    dialect: str
-    kinds: Mapping[str, Kind]
-    events: Mapping[str, str | None] = field(default_factory=dict)
-    """The dialect's own event names with Claude's, or None where there is no equivalent."""
-    command_keys: tuple[str, ...] = ("command",)
-    timeout_keys: tuple[str, ...] = ("timeout",)
-    ticks_per_second: int = 1
-    background_keys: tuple[str, ...] = ()
-    settings: tuple[str, ...] = ()
-    """Keys that stand among the events but hold no hooks."""
-
-    def event(self, key: str) -> tuple[str | None, str] | None:
-        """Claude's name and the dialect's for an event, however the file spells it."""
-        if key in self.events:
-            return self.events[key], key
-        folded = fold(key)
-        for native, name in self.events.items():
-            if fold(native) == folded:
-                return name, native
-        kind = find_event_type(key)
-        return (kind.name, kind.name) if kind else None
-
-
-def known_key(key: str) -> str:
-    """The usual spelling of an entry's key. Keys such as `_command` are comments, and stay so."""
-    return _KEYS.get(fold(key), key) if key[:1].isalpha() else key
 
 
 def describe(location: Location) -> str:
     return "".join(
         f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in location
     ).removeprefix(".")
-
-
-def switch(value: object) -> bool | None:
-    return _SWITCHES.get(str(value).strip().lower()) if isinstance(value, bool | int | str) else None
-
-
-def member(value: object, *keys: str) -> object:
-    """The value under a chain of keys, or None where the chain breaks."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
 
 
 def _shown(value: object) -> str:
@@ -222,6 +161,9 @@ class Reader:
         if enabled is None:
             raise InputError(f'"enabled" is {_shown(fields["enabled"])}.', "Write true or false.")
         event, native_event = self._event(fields, at)
+        if kind == "command" and "\u00a0" in command.partition(" ")[0]:
+            text = "The command has a no-break space, which the shell takes as part of a program's name."
+            self._report(at, text, "Type a plain space there.", event, lost=False)
         description = fields.get("description")
         return Hook(
             dialect=self.syntax.dialect,

@@ -107,6 +107,16 @@ def test_entries_past_the_limit_are_reported():
     assert "more than 1,000" in found.problems[0].text
 
 
+def test_matchers_past_a_files_limit_are_reported_and_plain_ones_stay():
+    costly = [GOOD | {"matcher": f"{number}x{{1900}}"} for number in range(30)]
+    found = read({"PreToolUse": [*costly, GOOD | {"matcher": "Bash"}]})
+    assert (len(found.hooks), len(found.problems), found.hooks[-1].matcher) == (27, 4, "Bash")
+
+
+def test_a_command_pasted_with_a_no_break_space_is_pointed_out():
+    assert "no-break" in read({"Stop": [{"command": "node\u00a0guard.js"}]}).problems[0].text
+
+
 def test_a_prompt_is_an_instruction_only_in_lyna():
     assert hook("lyna", "PreSend", type="prompt").kind == "instruction"
     assert hook("claude", "Stop", type="prompt", prompt="Done?").kind == "prompt"
@@ -140,6 +150,7 @@ GHAST = {"extensions": {"ai.trapezohe.ghast": {"hooks": "./hooks/hooks.json"}}}
         ({".gemini/settings.json": NESTED}, "gemini"),
         ({".github/hooks/x.json": NESTED}, "copilot"),
         ({"hooks/hooks.json": NESTED}, "claude"),
+        ({"my-codex-advisor.json": NESTED}, "claude"),
         ({"hooks/hooks.json": NESTED, "gemini-extension.json": {}}, "gemini"),
         ({"hooks/hooks.json": NESTED, "plugin.json": GHAST}, "ghast"),
         ({"hooks/codex-hooks.json": NESTED, ".claude-plugin/plugin.json": {}}, "codex"),
