@@ -7,7 +7,7 @@ from sandboxer.errors import InputError
 
 Address = IPv4Address | IPv6Address
 
-WEB_PORTS = (443, 80)
+DEFAULT_PORT = 443  # not 80 too: a tunnel to it has no server name to check, so it reaches any tenant
 LOCALHOST = ("127.0.0.1", "::1")
 
 _NAME = re.compile(r"(?:[a-z0-9_][a-z0-9_-]{0,62}\.)*([a-z0-9_][a-z0-9_-]{0,62})")
@@ -63,7 +63,7 @@ class HostRules:
         self._granted: set[tuple[str, int]] = set()
         for host, port in map(_parse_rule, self.rules):
             hosts = LOCALHOST if host == "localhost" else (host,)
-            self._granted.update((h, p) for h in hosts for p in ((port,) if port else WEB_PORTS))
+            self._granted.update((each, port or DEFAULT_PORT) for each in hosts)
 
     def allows_name(self, host: str, port: int) -> bool:
         """Whether a rule covers the host as it was asked for. Nothing is resolved."""
@@ -92,7 +92,7 @@ def normalize_rule(text: str) -> str:
 
 def rule_for(host: str, port: int) -> str:
     """The rule to propose for a refused connection."""
-    return join_authority(host, None if port in WEB_PORTS and not is_loopback(host) else port)
+    return join_authority(host, None if port == DEFAULT_PORT else port)
 
 
 def risk_of(rule: str) -> str | None:
