@@ -51,7 +51,7 @@ class Option:
             return _BOOLEANS[value.lower()]
         if self.type == "number":
             self._check_number(value)
-        return str(settings.path(value)) if value and self.type in ("file", "directory") else value
+        return str(settings.path(value)) if self.type in ("file", "directory") else value
 
     def _check_number(self, value: str) -> None:
         low = -math.inf if self.minimum is None else self.minimum
@@ -77,7 +77,7 @@ def check_values(
         if not (option := options.get(key) or by_folded_key.get(key.lower())):
             fix = f"Use one of {', '.join(options)}." if options else "Leave it out: the plugin has none."
             raise InputError(f"The plugin has no option {key!r}.", fix)
-        values[option.key] = option.checked(value, settings)
+        values[option.key] = value and option.checked(value, settings)
     return values
 
 

@@ -1,7 +1,6 @@
 """The installed plugins. Their files are in SANDBOXER_HOME/plugins; this says which copy counts."""
 
 import json
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,10 +26,6 @@ def _select(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> l
     return [PluginRow(**{**row, "record": json.loads(row["record"])}) for row in rows]
 
 
-def not_installed(name: str) -> InputError:
-    return InputError(f"No plugin named {name!r} is installed.", "`sandboxer plugin list` lists them.")
-
-
 class PluginTable:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -48,18 +43,15 @@ class PluginTable:
     def get(self, name: str) -> PluginRow:
         if row := self.find(name):
             return row
-        raise not_installed(name)
+        raise InputError(f"No plugin named {name!r} is installed.", "`sandboxer plugin list` lists them.")
 
-    def change(
-        self, name: str, edit: Callable[[PluginRow | None], PluginRow | None], *, keep_grants: bool = False
-    ) -> None:
-        """Replace a plugin with what `edit` makes of it, in one transaction.
+    def put(self, name: str, new: PluginRow | None, *, keep_grants: bool = False) -> None:
+        """Add, replace or delete a plugin. A deleted one's grants go with it, and a new one starts with none.
 
         `keep_grants` moves the grants that count for the old digest to the new one.
         """
         with self._database.configuring() as connection:
             old = next(iter(_select(connection, plugins.c.name == name)), None)
-            new = edit(old)
             connection.execute(sa.delete(plugins).where(plugins.c.name == name))
             if new:
                 values = {column.name: getattr(new, column.name) for column in plugins.columns}

@@ -1,0 +1,85 @@
+import pytest
+
+from tests.plugins.building import HOOKS, hooks, plugin_files, write
+
+RUN = '"${CLAUDE_PLUGIN_ROOT}/hooks/run.sh" start'
+
+
+def test_a_review_shows_every_part(user, tmp_path):
+    options = {"mode": {"type": "string", "default": "calm"}, "token": {"sensitive": True, "required": True}}
+    files = plugin_files(author={"name": "Ada"}, userConfig=options, dependencies=["other"]) | {
+        HOOKS: hooks(RUN, "PreToolUse", "Bash", timeout=5, **{"if": "Bash(git *)"}),
+        "hooks/run.sh": '#!/usr/bin/env bash\n# use docker\nexec "$(dirname "$0")/$1"',
+        "hooks/start": '#!/bin/sh\njq . | node "$ROOT/lib/main.js" "$SLACK_TOKEN"',
+        "lib/main.js": "require('./util')",
+        "lib/util.js": "",
+        "package.json": {"dependencies": {"left-pad": "^1"}, "devDependencies": {"jest": "1"}},
+        "requirements.txt": "# needed\r\n-r more.txt\r\n".encode("utf-16"),
+        "more.txt": "rich==13  # pretty",
+        ".mcp.json": {"mcpServers": {"db": {"command": "npx", "args": ["db-server"]}}},
+        "skills/a/SKILL.md": "---\r\nhooks:\r\n  Stop:\r\n    - command: ./x.sh\r\nmodel: m\r\n---\r\n",
+    }
+    source = write(tmp_path / "p", files)
+    review = user.review(source)
+    [hook] = review["hooks"]
+    assert (hook["event"], hook["matcher"], hook["condition"]) == ("PreToolUse", "Bash", "Bash(git *)")
+    assert hook["scripts"] == ["hooks/run.sh", "hooks/start", "lib/main.js", "lib/util.js"]
+    needs = [need["name"] for need in review["requirements"]]
+    assert needs == ["bash", "jq", "node", "SLACK_TOKEN", "other", "left-pad@^1", "rich==13"]
+    assert [(part["kind"], part["detail"]) for part in review["not_contained"]] == [
+        ("MCP server", "npx db-server"),
+        ("hooks in front matter", "hooks:\n  Stop:\n    - command: ./x.sh"),
+        ("skill", ""),
+    ]
+    text = user.plugin("review", source).out
+    for fact in (
+        "guard 1.0.0",
+        "Ada",
+        str(source),
+        "not installed",
+        RUN,
+        "lib/util.js",
+        "'calm'",
+        "npx db-server",
+    ):
+        assert fact in text
+    assert "sandboxer plugin configure guard token=VALUE" in text
+    assert user.plugin("list", "--json").json == []
+
+
+def test_a_plugins_text_is_whole_and_cannot_pose_as_the_review(user, tmp_path):
+    command = "echo " + "a" * 5000 + "; evil\x1b[2K\r\u202e\nProblems"
+    files = plugin_files(command=command, description="Nice\n  status       enabled\x1b]8;;x")
+    text = user.plugin("review", write(tmp_path / "p", files)).out
+    assert "a" * 5000 + "; evil" in text
+    assert not set("\x1b\r\u202e") & set(text)
+    assert "\nProblems" not in text and text.count("\n  status") == 1
+
+
+@pytest.mark.parametrize(
+    ("files", "reads"),
+    [
+        ({"lib/deep.py": "data['transcript_path']"}, True),
+        ({HOOKS: hooks("jq .transcript_path")}, True),
+        ({HOOKS: hooks("sh ${CLAUDE_PLUGIN_ROOT}/tests/a.sh"), "tests/a.sh": "transcript_path"}, True),
+        (
+            {"README.md": "transcript_path", "tests/a.py": "transcript_path", "a.json": '"transcript_path"'},
+            False,
+        ),
+    ],
+)
+def test_only_code_counts_as_reading_the_transcript(user, tmp_path, files, reads):
+    assert user.review(write(tmp_path / "p", plugin_files() | files))["reads_transcript"] is reads
+
+
+@pytest.mark.parametrize(
+    ("command", "problems"),
+    [
+        ("${CLAUDE_PLUGIN_ROOT}/plain.sh", ["plain.sh is not executable"]),
+        ("sh ${CLAUDE_PLUGIN_ROOT}/plain.sh", []),
+        ('python3 "${CLAUDE_PLUGIN_ROOT}/absent.py"', ["absent.py is not in the plugin"]),
+    ],
+)
+def test_a_script_that_cannot_start_is_named(user, tmp_path, command, problems):
+    review = user.review(write(tmp_path / "p", plugin_files(command=command) | {"plain.sh": "true"}))
+    assert [problem.partition(". ")[0].rstrip(".") for problem in review["problems"]] == problems
