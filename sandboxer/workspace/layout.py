@@ -12,7 +12,9 @@ from typing import Any, TypeVar, cast
 
 from sandboxer.sandbox.spec import Mount
 from sandboxer.workspace import git, gitconfig, secrets
+from sandboxer.workspace.links import follow
 from sandboxer.workspace.paths import Stamp, lineage, probe, read_start, relative, split
+from sandboxer.workspace.protected import guards_link
 from sandboxer.workspace.survey import Role, Survey
 
 T = TypeVar("T")
@@ -31,8 +33,25 @@ class Layout:
     dependencies: dict[str, Stamp] = field(default_factory=dict)
     git_folders: dict[str, Stamp] = field(default_factory=dict)
     """Every `.git` in the tree, be it a folder or a pointer, and every bare repository."""
-    obeyed: set[str] = field(default_factory=set)
-    """Where git's config says that hooks and more config are."""
+    configs: list[str] = field(default_factory=list)
+    work_trees: set[str] = field(default_factory=set)
+    protected_links: list[str] = field(default_factory=list)
+
+    def obeyed(self) -> set[str]:
+        """Where protected links lead now, and where git's config says that hooks and more config are."""
+        settings = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
+        paths = set(self.protected_links)
+        for config in [*self.configs, "~/.gitconfig", f"{settings}/git/config", "/etc/gitconfig"]:
+            for path, text in gitconfig.with_includes(os.path.expanduser(config)).items():
+                named = gitconfig.values(text, "core", "hookspath") + gitconfig.values(
+                    text, "core", "fsmonitor"
+                )
+                paths.update(gitconfig.locate(name, top) for name in named if name for top in self.work_trees)
+                paths.add(path)
+        for folder in [path for path in paths if os.path.isdir(path)]:
+            # A hook is often a link to a script elsewhere.
+            paths.update(str(entry) for entry in Path(folder).glob("*") if entry.is_symlink())
+        return {step for end, links in map(follow, paths) for step in (end, *links)}
 
 
 class Planner:
@@ -66,7 +85,12 @@ class Planner:
             layout.masks[path] = Mount(self._stand_in("empty", b""), path, stamp=stamp[:3])
         for path, stamp in found["log"].items():
             self._clean(layout, path, stamp, gitconfig.without_userinfo)
-        self._read_configs(layout, [*found["config"], *found["link"]], repository)
+        layout.configs = sorted(filter(_is_git_config, [*found["config"], *found["link"]]))
+        self._clean_configs(layout)
+        layout.work_trees = {repository.top if repository else self._root}
+        layout.work_trees.update(split(path)[0] for path in found["git"])
+        links = [link for link in found["link"] if guards_link(relative(link, self._root) or "")]
+        layout.protected_links = sorted([*links, *found["protected link"]])
         return layout
 
     def _probe(self, path: str) -> Stamp:
@@ -107,20 +131,16 @@ class Planner:
                 listed = self._recall(("tracked", top), state, git.tracked, repository, self._scratch, names)
                 yield from (f"{top}/{name}" for name in listed or ())
 
-    def _read_configs(self, layout: Layout, configs: list[str], around: git.Repository | None) -> None:
-        tops = {self._root, around.top if around else self._root}
-        tops.update(split(path)[0] for path in layout.git_folders)
-        for config in filter(_is_git_config, configs):
-            for path, text in gitconfig.with_includes(config).items():
+    def _clean_configs(self, layout: Layout) -> None:
+        for config in layout.configs:
+            for path in gitconfig.with_includes(config):
                 real = os.path.realpath(path)
-                stamp = probe(path) if path == config == real else self._probe(path)
-                if _is_mounted_file(real, layout):
-                    self._clean(layout, real, stamp, gitconfig.without_credentials)
-                layout.obeyed.update(_obeyed(path, text, tops))
-        settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-        for config in (os.path.expanduser("~/.gitconfig"), f"{settings}/git/config", "/etc/gitconfig"):
-            for path, text in gitconfig.with_includes(config).items():
-                layout.obeyed.update(_obeyed(path, text, tops))
+                if any(
+                    relative(path, mount.target) or relative(real, mount.target) for mount in layout.mounts
+                ):
+                    stamp = probe(path) if path == config == real else self._probe(path)
+                    if _is_mounted_file(real, layout):
+                        self._clean(layout, real, stamp, gitconfig.without_credentials)
 
     def _clean(self, layout: Layout, path: str, stamp: Stamp, cleaner: Callable[[str], str]) -> None:
         def write_copy() -> str | None:
@@ -156,9 +176,3 @@ def _is_git_config(path: str) -> bool:
     if name in ("config", "config.worktree"):
         return os.path.lexists(f"{folder}/HEAD")
     return name in (".gitconfig", ".gitmodules", ".lfsconfig")
-
-
-def _obeyed(config: str, text: str, tops: set[str]) -> Iterator[str]:
-    named = [path for key in ("hookspath", "fsmonitor") for path in gitconfig.values(text, "core", key)]
-    for path in [config, *(gitconfig.locate(path, top) for path in named if path for top in tops)]:
-        yield from (path, os.path.realpath(path))

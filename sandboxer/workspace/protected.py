@@ -54,9 +54,9 @@ _agent_settings = re.compile(
 ).fullmatch
 # An allow list: git also takes commands from places such as a rebase's to-do list.
 _git_data = re.compile(
-    r"""(index | sharedindex\.[0-9a-f]+ | packed-refs | ([a-z_]+_)?head | auto_merge | [a-z]+_(edit)?msg)
-        (\.lock)?
-    | (refs|logs|reftable)(/.*)? | objects(/(?!info/(http-)?alternates).*)? | lfs(/(objects|tmp)(/.*)?)?""",
+    r"""index | packed-refs | ([a-z_]+_)?head | auto_merge | [a-z]+_(edit)?msg
+    | (refs|logs|reftable)(/.*)?(?<!\.lock)
+    | objects(/(?!info/(http-)?alternates).*)? | lfs(/(objects|tmp)(/.*)?)?""",
     re.VERBOSE,
 ).fullmatch
 
@@ -64,6 +64,11 @@ _git_data = re.compile(
 def is_instruction_file(path: str) -> bool:
     """Whether agents read this file as instructions."""
     return fold(split(path)[1]) in _INSTRUCTION_FILES
+
+
+def guards_link(path: str) -> bool:
+    """Whether a link at this path would stand for protected files."""
+    return any(why_protected(f"{path}/{name}") for name in ("git", "hooks"))
 
 
 def why_protected(path: str, named: Container[str] | None = None) -> str | None:

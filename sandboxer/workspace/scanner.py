@@ -29,7 +29,7 @@ class Scanner(ABC):
         """Take note of an entry, and say whether it is of interest."""
 
     @abstractmethod
-    def _enters(self, path: str, parent: int) -> bool:
+    def _enters(self, path: str) -> bool:
         """Whether to look inside a folder."""
 
     @abstractmethod
@@ -57,6 +57,22 @@ class Scanner(ABC):
             self._due[""] = None
         elif (names := self._due.setdefault(folder, {})) is not None:
             names.setdefault(name, 0)
+
+    def restart(self, path: str) -> None:
+        """Have the next scan go through a whole sub-tree afresh."""
+        for folder in [path] if path else self._kept[""]:
+            self._leave(folder)
+        self.revisit(path)
+
+    def adopt(self, path: str, exists: bool, enter: bool) -> None:
+        """Take note of a change of our own, so that its undoing is seen even before the next scan."""
+        folder, name = split(path)
+        self._leave(path)
+        if folder in self._kept and exists:
+            self._kept[folder].add(name)
+            if enter:
+                self._kept[path], self._inodes[path] = set(), -1
+            self.revisit(path)
 
     def close(self) -> None:
         for folder in self._kept:
@@ -96,7 +112,7 @@ class Scanner(ABC):
             self._forget(path)
             return False
         self._kept[folder].add(name)
-        enters = stat.S_ISDIR(status.st_mode) and self._enters(path, handle)
+        enters = stat.S_ISDIR(status.st_mode) and self._enters(path)
         if path in self._kept:
             if enters and not events & REPLACED and self._inodes[path] == status.st_ino:
                 return False

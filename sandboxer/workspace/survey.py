@@ -7,11 +7,13 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from sandboxer.workspace import secrets
-from sandboxer.workspace.paths import Stamp, fold, split, stamp_of, status_in
-from sandboxer.workspace.protected import DEPENDENCY_FOLDERS, ENVIRONMENT_MARKERS
+from sandboxer.workspace.paths import Stamp, fold, join, split, stamp_of, status_in
+from sandboxer.workspace.protected import DEPENDENCY_FOLDERS, ENVIRONMENT_MARKERS, guards_link
 from sandboxer.workspace.scanner import Scanner
 
-Role = Literal["secret", "link", "special", "dependencies", "git", "config", "log", "index", "head"]
+Role = Literal[
+    "secret", "link", "protected link", "special", "dependencies", "git", "config", "log", "index", "head"
+]
 
 _GIT_FILES: dict[str, Role] = {
     "config": "config",
@@ -71,12 +73,14 @@ class Survey(Scanner):
             self.revisit(folder)
         return super()._examine(folder, handle, name, events)
 
-    def _enters(self, path: str, parent: int) -> bool:
+    def _enters(self, path: str) -> bool:
         if path in self.findings:
             return self.findings[path].role != "dependencies"
         folder, name = split(path)
         return not (
-            name in ("objects", "refs", "lfs") and self._in_git(folder) and status_in(parent, "config")
+            name in ("objects", "refs", "lfs")
+            and self._in_git(folder)
+            and status_in(self.handle, join(folder, "config"))
         )
 
     def _forget(self, path: str) -> None:
@@ -90,7 +94,9 @@ class Survey(Scanner):
         folder, name = split(path)
         folded = fold(name)
         if stat.S_ISLNK(mode):
-            return "link" if secrets.may_be_secret(path) or folded in _GIT_FILES else None
+            if secrets.may_be_secret(path) or folded in _GIT_FILES:
+                return "link"
+            return "protected link" if guards_link(path) else None
         if not stat.S_ISDIR(mode) and not stat.S_ISREG(mode):
             return "special"
         if folded == ".git":

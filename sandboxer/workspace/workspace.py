@@ -7,6 +7,7 @@ from pathlib import Path
 from sandboxer.errors import InputError, SandboxError
 from sandboxer.workspace import git
 from sandboxer.workspace.access import Access
+from sandboxer.workspace.copy_access import CopyAccess
 from sandboxer.workspace.layout import Layout, Planner
 from sandboxer.workspace.paths import probe, relative, stamp_of
 from sandboxer.workspace.survey import Survey
@@ -31,7 +32,13 @@ class Workspace:
 
     def access(self, copies: Path, write: tuple[str, ...] = (), reveal: tuple[str, ...] = ()) -> Access:
         """One source's view. `copies` is its private folder, which lasts across processes."""
+        if write:
+            return CopyAccess(str(self.root), self.layout, reveal, write, copies)
         return Access(str(self.root), self.layout, reveal)
+
+    def rehearsal(self, copies: Path, reveal: tuple[str, ...] = ()) -> Access:
+        """A throw-away copy of the whole tree. Its runs report what a grant would let through."""
+        return CopyAccess(str(self.root), self.layout, reveal, None, copies)
 
     def layout(self) -> Layout:
         """The present layout: the same object for as long as nothing in it changes."""

@@ -1,5 +1,7 @@
 import shutil
 import subprocess
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -61,6 +63,19 @@ class Project:
         command += ["--chdir", str(self.root), "sh", "-c", script]
         environment = {"PATH": "/usr/bin:/bin", "GIT_DISCOVERY_ACROSS_FILESYSTEM": "1"}
         return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+    def copy_of(self, access):
+        return Path(next(mount.source for mount in access.mounts() if mount.writable))
+
+    def hook(self, access, script, **options):
+        """Run a script as a hook, and give back the result with its refusals by path."""
+        access.mounts()
+        with access.run(**options) as result:
+            done = self.sandboxed(access, script)
+        refused = {refusal.path: refusal.reason for refusal in result.refused}
+        return SimpleNamespace(
+            changed=result.changed, refused=refused, stdout=done.stdout, stderr=done.stderr
+        )
 
     def close(self):
         for access in self.opened:

@@ -1,0 +1,235 @@
+"""The view of a source that may write: its granted folders are a private copy, kept in step."""
+
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from sandboxer.errors import SandboxError
+from sandboxer.outcome import Refusal
+from sandboxer.sandbox.spec import Mount
+from sandboxer.workspace.access import Access, RunResult
+from sandboxer.workspace.filter import Filter
+from sandboxer.workspace.layout import Layout
+from sandboxer.workspace.paths import (
+    Stamp,
+    closing,
+    lineage,
+    open_folder,
+    probe,
+    relative,
+    split,
+    stamp_of,
+    status_in,
+    within,
+)
+from sandboxer.workspace.private_copy import PrivateCopy
+from sandboxer.workspace.sync import Reasons
+
+PATIENCE = 2.0
+"""Seconds from a run's start for which a later one waits, rather than replace files under it."""
+MOST_REFUSALS = 100
+
+
+class CopyAccess(Access):
+    """With `write` None this is a rehearsal: all is copied, and nothing is carried out."""
+
+    def __init__(
+        self,
+        root: str,
+        layout: Callable[[], Layout],
+        reveal: tuple[str, ...],
+        write: tuple[str, ...] | None,
+        copies: Path,
+    ) -> None:
+        super().__init__(root, layout, reveal)
+        self._grants = None if write is None else frozenset("" if path == "." else path for path in write)
+        self._copies = copies
+        self._copy: PrivateCopy | None = None
+        self._filter: Filter | None = None
+        self._probes: dict[str, Stamp] = {}
+        self._pins = ExitStack()
+        self._tops: dict[str, Stamp] = {}
+        self._sealed: dict[str, Stamp] = {}
+        self._published = -1
+        self._started: list[float] = []
+        self._keep = False
+
+    def mounts(self) -> tuple[Mount, ...]:
+        with self._lock:
+            unchanged = self._copy and self._copy.generation == self._published and self._grants_stand()
+            if not unchanged or self._current_layout() is not self._layout:
+                with self._explaining():
+                    self._publish_copy(*self._carry_in())
+            return self._mounts
+
+    @contextmanager
+    def run(self, discard: bool = False) -> Iterator[RunResult]:
+        """Runs that overlap share the copy, and the last to end carries out and reports the edits of all."""
+        result = RunResult(discard)
+        with self._lock, self._explaining():
+            self._carry_in()
+            self._started.append(started := time.monotonic())
+        try:
+            yield result
+        except BaseException:
+            result.discard = True
+            raise
+        finally:
+            with self._lock, self._explaining():
+                self._started.remove(started)
+                self._keep |= not result.discard
+                self._lock.notify_all()
+                if not self._started and self._copy:
+                    self._carry_out(result)
+
+    def close(self) -> None:
+        with self._lock:
+            self._drop_copy()
+            self._pins.close()
+
+    def _drop_copy(self) -> None:
+        if self._copy:
+            self._copy.close(reusable=self._grants is not None and not self._started)
+        self._copy = self._filter = None
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise SandboxError(
+                f"The private copy of {self._root} can't be kept up to date: {error}.",
+                f"Check the free space and the permissions of {self._copies}.",
+            ) from error
+
+    def _carry_in(self) -> tuple[PrivateCopy, Filter]:
+        copy, rules = self._catch_up()
+        while self._started and copy.sync.would_replace():
+            left = self._started[0] + PATIENCE - time.monotonic()
+            if left <= 0:
+                break
+            self._lock.wait(left)
+            copy, rules = self._catch_up()
+        copy.carry_in(busy=bool(self._started))
+        return copy, rules
+
+    def _carry_out(self, result: RunResult) -> None:
+        keep, self._keep = self._keep, False
+        try:
+            copy, rules = self._catch_up()
+        except (SandboxError, OSError):
+            if not keep:
+                # Or the next run would carry out what this one left half done.
+                self._drop_copy()
+            raise
+        if keep:
+            changed, refused = copy.sync.carry_out(rules.refusals)
+        else:
+            reason = "discarded: the hook did not finish"
+            changed, refused = copy.sync.carry_out(lambda changes, *_: {c.path: reason for c in changes})
+        result.changed, result.refused = list(map(_printable, changed)), _summarize(refused)
+        # Refused changes are undone now. If that fails, the next run fails with the cause.
+        with suppress(SandboxError, OSError):
+            if refused:
+                self._catch_up()[0].carry_in(busy=False)
+
+    def _catch_up(self) -> tuple[PrivateCopy, Filter]:
+        """Learn the host's changes. The layout is checked after them, so that it covers any new secret."""
+        layout = self._current_layout()
+        for _ in range(5):
+            copy, rules = self._follow(layout)
+            copy.sync.pull_host()
+            if (layout := self._current_layout()) is rules.layout:
+                break
+        copy, rules = self._follow(layout)
+        copy.sync.hide(rules.hidden)
+        return copy, rules
+
+    def _follow(self, layout: Layout) -> tuple[PrivateCopy, Filter]:
+        if self._copy and self._filter and self._filter.layout is layout and self._grants_stand():
+            return self._copy, self._filter
+        if self._copy and self._copy.root_stamp != layout.mounts[0].stamp:
+            self._drop_copy()
+        self._filter, self._published = None, -1
+        if self._copy is None:
+            self._copy = PrivateCopy(self._root, self._copies, dry=self._grants is None)
+        hidden = frozenset(
+            path for mask in self._masks(layout) if (path := relative(mask.target, self._root))
+        )
+        self._choose_folders(layout, self._copy.host.handle)
+        self._copy.focus(frozenset(self._tops), frozenset(self._sealed), hidden)
+        self._filter = Filter(
+            self._root,
+            self._copy.scratch,
+            layout,
+            hidden,
+            self._grants,
+            lambda path: within(path, self._reveal),
+        )
+        return self._copy, self._filter
+
+    def _grants_stand(self) -> bool:
+        return all(probe(path) == stamp for path, stamp in self._probes.items())
+
+    def _choose_folders(self, layout: Layout, root: int) -> None:
+        """Decide which folders are copied, and which inside them stay read-only."""
+        grants = {""} if self._grants is None else self._grants
+        self._probes = {path: probe(path) for path in (f"{self._root}/{grant}" for grant in grants if grant)}
+        opened = {step for grant in grants for step in lineage(grant) if split(step)[1] == ".git"}
+        sealed = {}
+        for target, stamp in (layout.dependencies | layout.git_folders).items():
+            path = relative(target, self._root)
+            is_git = split(target)[1] == ".git" and os.path.isdir(target)
+            if path is not None and not (is_git and (self._grants is None or path in opened)):
+                sealed[path] = stamp
+        tops = {}
+        # While a folder is held open, one that replaces it can't get its inode number.
+        with self._pins:
+            pins = ExitStack()
+            for grant in grants:
+                if not within(grant, sealed) and (found := _open_granted(root, grant)):
+                    tops[found[0]] = stamp_of(os.fstat(pins.enter_context(closing(found[1]))))
+        self._pins = pins
+        self._tops = {top: tops[top] for top in sorted(tops) if not (top and within(split(top)[0], tops))}
+        self._sealed = {path: sealed[path] for path in sorted(sealed) if within(path, self._tops)}
+
+    def _publish_copy(self, copy: PrivateCopy, rules: Filter) -> None:
+        targets = {path: f"{self._root}/{path}".rstrip("/") for path in (*self._tops, *self._sealed)}
+        writable = [
+            Mount(source, targets[top], True, (*stamp, copy.generation))
+            for top, stamp in self._tops.items()
+            if (source := copy.source_of(top))
+        ]
+        covered = {mount.target for mount in writable}
+        mounts = [mount for mount in rules.layout.mounts if mount.target not in covered] + writable
+        mounts += [Mount(targets[path], targets[path], stamp=stamp) for path, stamp in self._sealed.items()]
+        self._publish(rules.layout, mounts + self._masks(rules.layout))
+        self._published = copy.generation
+
+
+def _open_granted(root: int, grant: str) -> tuple[str, int] | None:
+    """The folder to copy for a grant. For a file that is its folder, so that tools can save by renaming."""
+    folder, name = split(grant)
+    with suppress(OSError), closing(open_folder(root, folder)) as parent:
+        status = status_in(parent, name or ".")
+        if status and stat.S_ISREG(status.st_mode):
+            return folder, os.dup(parent)
+        return grant, open_folder(parent, name)
+    return None
+
+
+def _printable(path: str) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def _summarize(refused: Reasons) -> list[Refusal]:
+    """Name files rather than the folders above them, and no more than a person will read."""
+    paths = sorted(refused.keys() - {split(path)[0] for path in refused})
+    listed = [Refusal(path=_printable(path), reason=refused[path]) for path in paths[:MOST_REFUSALS]]
+    if rest := paths[MOST_REFUSALS:]:
+        folder = _printable(os.path.commonpath(rest)) or "."
+        listed.append(Refusal(path=folder, reason=f"{len(rest):,} more changes were refused"))
+    return listed

@@ -1,0 +1,61 @@
+"""A copy on this machine: its slot, its two trees and the sync between them."""
+
+import itertools
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+from sandboxer.errors import SandboxError
+from sandboxer.workspace.local_tree import CopyTree, HostTree
+from sandboxer.workspace.paths import lineage, stamp_of
+from sandboxer.workspace.slot import Slot
+from sandboxer.workspace.sync import MOST_BYTES_OUT, Sync
+from sandboxer.workspace.tree import is_kind
+
+MOST_FILES = 500_000
+MOST_BYTES = 4 << 30
+
+_generations = itertools.count()
+
+
+class PrivateCopy:
+    def __init__(self, root: str, copies: Path, dry: bool) -> None:
+        self.generation = next(_generations)
+        """Moves on when a mount point in the copy is replaced, which undoes the mount."""
+        self._mount_points: frozenset[str] = frozenset()
+        self._reusable = False
+        with ExitStack() as stack:
+            self._slot = Slot(copies, root)
+            stack.callback(lambda: self._slot.release(self._reusable))
+            self.host = HostTree(root, self._slot.staging, MOST_BYTES)
+            stack.callback(self.host.close)
+            tree = CopyTree(str(self._slot.tree), self._slot.staging, MOST_BYTES + MOST_BYTES_OUT)
+            stack.callback(tree.close)
+            self.sync = Sync(self.host, tree, dry)
+            self._resources = stack.pop_all()
+        self.scratch = self._slot.staging.folder
+        self.root_stamp = stamp_of(os.fstat(self.host.handle))
+
+    def focus(self, tops: frozenset[str], sealed: frozenset[str], hidden: frozenset[str]) -> None:
+        self.host.focus(tops, sealed)
+        self._mount_points = tops | sealed | hidden
+
+    def carry_in(self, busy: bool) -> None:
+        if self.sync.unread or len(self.sync.host_entries) > MOST_FILES:
+            raise SandboxError(
+                f"The folders to copy from {self.host.root} hold more than {MOST_FILES:,} files "
+                f"or {MOST_BYTES >> 30} GiB.",
+                "Grant narrower folders with `--write`, or clear out build output.",
+            )
+        if not self._mount_points.isdisjoint(self.sync.carry_in(busy)):
+            self.generation = next(_generations)
+
+    def source_of(self, top: str) -> str | None:
+        """Where the copy of a granted folder is, provided that only folders lie on the way."""
+        if all(is_kind(self.sync.copy_entries.get(step), "folder") for step in lineage(top) if step):
+            return str(self._slot.tree / top)
+        return None
+
+    def close(self, reusable: bool) -> None:
+        self._reusable = reusable
+        self._resources.close()
