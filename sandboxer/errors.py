@@ -3,6 +3,7 @@
 SandboxerError
 ├── InputError      a file, payload, name or option is wrong
 ├── SandboxError    no sandbox could be started, or one broke
+│   └── Transient   another try may work
 ├── StoreError      the state database can't be used
 ├── Cancelled       the caller gave up on an event
 └── Blocked         a hook refused a model request
@@ -34,13 +35,19 @@ class SandboxError(SandboxerError):
     pass
 
 
+class Transient(SandboxError):
+    pass
+
+
 class StoreError(SandboxerError):
     pass
 
 
 class Cancelled(SandboxerError):
-    def __init__(self) -> None:
+    def __init__(self, outcome: Outcome | None = None) -> None:
         super().__init__("The event was cancelled.")
+        self.outcome = outcome
+        """What the hooks had done by then. It is no answer."""
 
 
 class Blocked(SandboxerError):

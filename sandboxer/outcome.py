@@ -1,12 +1,13 @@
 """What firing an event gives back."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, Field
 
 Decision = Literal["proceed", "allow", "ask", "block"]
 Scope = Literal["session", "turn", "subagent"]
 Status = Literal["ok", "blocked", "error", "timeout", "out_of_memory", "unavailable", "skipped"]
+STATUSES: tuple[Status, ...] = get_args(Status)
 
 
 class Instruction(BaseModel, frozen=True):
@@ -55,6 +56,7 @@ class Run(BaseModel):
     backend: str | None = None
     detail: str | None = Field(default=None, description="Why the status is not `ok`.")
     background: bool = Field(default=False, description="An `async` hook, still running; see the run log.")
+    parked: bool = Field(default=False, description="Whether its interpreter was started ahead.")
     changed: list[str] = Field(default_factory=list, description="Files written to the workspace.")
     refused: list[Refusal] = Field(default_factory=list)
     connections: list[Connection] = Field(default_factory=list)

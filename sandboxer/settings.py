@@ -10,6 +10,19 @@ from sandboxer import locations
 from sandboxer.errors import InputError
 
 BACKENDS = ("auto", "docker", "bubblewrap")
+ENGINE_VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "SANDBOXER_RUNTIME")
+_SIGNIFICANT = (
+    *(
+        "HOME",
+        "PATH",
+        "CLAUDE_CONFIG_DIR",
+        "CODEX_HOME",
+        "GEMINI_CLI_HOME",
+        "SANDBOXER_BACKEND",
+        "SANDBOXER_IMAGE",
+    ),
+    *ENGINE_VARIABLES,
+)
 
 
 def _quiet(line: str) -> None:
@@ -46,11 +59,16 @@ class Settings:
     def image(self) -> str | None:
         return self.environ.get("SANDBOXER_IMAGE") or None
 
+    @cached_property
+    def identity(self) -> tuple[str | None, ...]:
+        """Callers for whom this is equal have the same hooks and can share sandboxes."""
+        return tuple(map(self.environ.get, _SIGNIFICANT))
+
     def path(self, given: str | os.PathLike[str]) -> Path:
         return Path(locations.expand(os.fspath(given), self.environ, self.cwd))
 
-    def number(self, variable: str, default: float) -> float:
+    def number(self, variable: str, default: float, *, least: float = 1) -> float:
         text = self.environ.get(variable) or str(default)
-        if not text.replace(".", "", 1).isdecimal() or float(text) <= 0:
-            raise InputError(f"{variable} is {text!r}.", "Set it to a number above 0.")
+        if not text.replace(".", "", 1).isdecimal() or float(text) < least:
+            raise InputError(f"{variable} is {text!r}.", f"Set it to a number, {least:g} or more.")
         return float(text)

@@ -30,7 +30,7 @@ class Stamps:
         self.add(*paths)
 
     def add(self, *paths: str | os.PathLike[str]) -> None:
-        for path in map(os.fspath, paths):
+        for path in [os.fspath(path) for path in paths]:
             stamp = self._stamps.setdefault(path, _stamp(path))
             if stamp and abs(time.time_ns() - stamp[0]) < _SETTLING_NS:
                 self._settled = False

@@ -18,7 +18,7 @@ import pydantic_core
 import typer
 
 from sandboxer.cancellation import Cancellation
-from sandboxer.errors import InputError
+from sandboxer.errors import InputError, SandboxError
 from sandboxer.outcome import Notice
 from sandboxer.settings import Settings
 from sandboxer.sources.files import as_project, find_project
@@ -49,12 +49,16 @@ class Terminal:
         cwd: str,
         streams: Sequence[int] = (0, 1, 2),
         dispatcher: "Dispatcher | None" = None,
+        lost: str | None = None,
     ) -> None:
+        """`lost` says how a daemon failed this same command, which then must not run any hook again."""
+        self._lost = lost
         self.settings = Settings(environ, cwd, self.progress)
         self.stdin, self.stdout, self.stderr = streams
         self.cancellation = Cancellation()
         self._resources = ExitStack()
         self._shared = dispatcher
+        self.in_daemon = dispatcher is not None
 
     def __enter__(self) -> "Terminal":
         self._resources.callback(_CURRENT.reset, _CURRENT.set(self))
@@ -76,6 +80,8 @@ class Terminal:
     @cached_property
     def dispatcher(self) -> "Dispatcher":
         """The daemon's, or else one that lasts as long as this command."""
+        if self._lost:
+            raise SandboxError(self._lost, "Try again; the next command starts a new one.")
         if self._shared:
             return self._shared
         from sandboxer.dispatch import Dispatcher

@@ -30,6 +30,9 @@ class PolicyFiles:
     def names(self) -> list[str]:
         return sorted({path.stem for folder in (self._bundled, self._own) for path in folder.glob("*.toml")})
 
+    def description(self, name: str) -> str:
+        return (self._default if name == DEFAULT else self.layer(name)).description
+
     def default(self, *, own: bool) -> Policy:
         layer = self._default
         return Policy.model_validate(
@@ -57,4 +60,5 @@ class PolicyFiles:
         if not path.exists():
             raise InputError(f"There is no policy named {name!r}.", f"Use one of {', '.join(self.names())}.")
         layer = read_layer(path)
-        return self.layer(layer.policy or DEFAULT, stamps, (*_within, name)).plus(layer)
+        base = self.layer(layer.policy or DEFAULT, stamps, (*_within, name))
+        return base.model_copy(update={"description": layer.description}).plus(layer)

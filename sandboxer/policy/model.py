@@ -64,7 +64,7 @@ class Setup(_Strict):
     command: _Text
     """Installs the project's dependencies, inside a sandbox."""
     folders: tuple[_Text, ...] = ()
-    """Dependency folders to keep private. Default: `node_modules` or `.venv`, as the project has manifests."""
+    """Dependency folders to keep private. Default: `node_modules` or `.venv`, by the manifests there."""
 
 
 class Layer(_Strict):

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 HOME = "/sandboxer/home"
 TEMP = "/tmp"
+USER_NAME = "sandbox"
 
 
 @dataclass(frozen=True, slots=True)
 class Mount:
-    source: str
-    """A real path on the host."""
+    source: str | None
+    """A real path on the host, or None to cover the target with an empty folder."""
     target: str
     writable: bool = False
     stamp: tuple[int, ...] = ()
@@ -31,6 +32,11 @@ class Spec:
     mounts: tuple[Mount, ...]
     """In any order: backends mount parents first, and of two on one target the later."""
     resources: Resources
+    policy: str = ""
+    """Any change of policy needs a new sandbox: processes in the old one may hold what was revoked."""
+    hosts: tuple[str, ...] = ()
+    background: bool = False
+    parking: bool = True
     image: str | None = None
     search_path: str = ""
     """The caller's PATH, for a backend that borrows the host's programs."""

@@ -140,8 +140,8 @@ def load_source(name: str, paths: list[HookPath], agent: str | None, *, skip_nat
         group = {found: file for found, file in files.items() if found.dialect == dialect}
         switches = [found.path for found, file in group.items() if file.disables_all is not None]
         if switches and any(file.disables_all for found, file in group.items() if found.path == switches[-1]):
-            text = "switches off all of this agent's hooks here."
-            problems.append(Problem(switches[-1], "disableAllHooks", text, "Remove it to run them."))
+            text = f"switches off all {dialect} hooks here."
+            problems.append(Problem(switches[-1], "the off switch", text, "Remove it to run them."))
             continue
         for found, file in group.items():
             if not (skip_native and found.native and dialect == agent):

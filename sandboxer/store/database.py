@@ -123,7 +123,7 @@ class Database:
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             return StoreError(
                 f"{self.path} is damaged ({error}).",
-                "Run `sandboxer stop` and restore the file, or move it away to start with no grants or plugins.",
+                "Run `sandboxer stop`. Restore the file, or move it away to start with no grants or plugins.",
             )
         if code == sqlite3.SQLITE_FULL:
             return StoreError(f"The disk that holds {self.path} is full.", "Free some space.")

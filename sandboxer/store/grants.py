@@ -2,25 +2,13 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from sandboxer.policy.grants import EVERYWHERE, Grant
 from sandboxer.policy.model import Layer
 from sandboxer.store.database import Database
 from sandboxer.store.tables import grants
-
-EVERYWHERE = "*"
-
-
-@dataclass(frozen=True, slots=True)
-class Grant:
-    source: str
-    project: str
-    """A project's path, or `EVERYWHERE`."""
-    digest: str | None
-    """Of the code that the user had before them when they granted it."""
-    layer: Layer
 
 
 def _select(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[Grant]:

@@ -100,7 +100,10 @@ class RunLog:
                 connection.execute(sa.delete(runs).where(runs.c.seq < first + count))
 
     def _used_bytes(self) -> int:
-        query = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+        query = (
+            "SELECT (page_count - freelist_count) * page_size "
+            "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+        )
         return int(self._database.direct(query)[0][0])
 
     def recent(self, limit: int, **filters: str | None) -> list[LoggedRun]:

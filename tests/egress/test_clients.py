@@ -14,7 +14,7 @@ import pytest
 import sandboxer
 from sandboxer.sandbox.egress import proxy_environment
 
-PRELOAD = Path(sandboxer.__file__).parent / "runner/fetch-proxy.cjs"
+PRELOAD = Path(sandboxer.__file__).parent / "runner/support/fetch-proxy.cjs"
 FETCH = "fetch(process.argv[1]).then((r) => (r.ok ? r.text() : process.exit(1))).then(console.log)"
 GET = "const u = process.argv[1]; require(u.split(':')[0]).get(u, (r) => r.pipe(process.stdout))"
 URLOPEN = "import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode())"

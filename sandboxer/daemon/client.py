@@ -1,0 +1,113 @@
+"""Hands a command to the daemon: its arguments, directory, environment and the three streams themselves.
+
+This runs before every hook, so it imports only what the interpreter has built in or loaded already.
+"""
+
+import _socket
+import marshal
+import os
+import sys
+
+from sandboxer import __version__, locations
+
+ACCEPTED = b"+"
+_INTERRUPTED = 130
+_ACCEPT_SECONDS = 20
+
+
+class DaemonLost(Exception):
+    """The daemon took the command and never answered. Its hooks may have run, so it must not be repeated."""
+
+
+def run_folder(cwd: str) -> str:
+    return os.path.join(locations.state_home(os.environ, cwd), "run")
+
+
+def socket_name() -> str:
+    """Each installation has its own daemon, so that an upgrade is never served by old code."""
+    status = os.stat(os.path.join(locations.PACKAGE, "__init__.py"))
+    return f"{__version__}-{status.st_ino:x}-{status.st_mtime_ns // 1000:x}.sock"
+
+
+def connect(folder: str, name: str, cwd: str) -> "_socket.socket | None":
+    connection = _socket.socket(_socket.AF_UNIX)
+    connection.settimeout(_ACCEPT_SECONDS)
+    try:
+        # By a relative name, since a socket's path may have only a hundred bytes.
+        os.chdir(folder)
+        try:
+            # The caller's environment and terminal must go to no one else.
+            if os.stat(name).st_uid != os.getuid():
+                raise PermissionError
+            connection.connect(name)
+        finally:
+            os.chdir(cwd)
+    except OSError:
+        connection.close()
+        return None
+    return connection
+
+
+def offer(connection: "_socket.socket", arguments: "list[str]", cwd: str) -> bool:
+    """Whether the daemon took the command. If not, it has done nothing."""
+    request = marshal.dumps(([*map(os.fsencode, arguments)], os.fsencode(cwd), dict(os.environb)))
+    message = len(request).to_bytes(4, "big") + request
+    streams = b"".join(_open_stream(fd).to_bytes(4, sys.byteorder) for fd in (0, 1, 2))
+    try:
+        sent = connection.sendmsg([message], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, streams)])
+        if sent < len(message):
+            connection.sendall(message[sent:])
+        return connection.recv(1) == ACCEPTED
+    except TimeoutError:
+        raise DaemonLost(
+            f"The daemon did not answer within {_ACCEPT_SECONDS} s; `sandboxer stop` ends it."
+        ) from None
+    except OSError:
+        return False
+
+
+def _open_stream(fd: int) -> int:
+    """A caller may have closed a stream, and the socket may have taken its number."""
+    return fd if (sys.__stdin__, sys.__stdout__, sys.__stderr__)[fd] else os.open(os.devnull, os.O_RDWR)
+
+
+def forward(arguments: "list[str]", cwd: str, *, start: bool) -> "int | None":
+    """The command's exit code, or None if no daemon took it."""
+    folder, name = run_folder(cwd), socket_name()
+    # A daemon that is on its way out turns callers away, and the next try starts another.
+    for _ in range(3):
+        connection = connect(folder, name, cwd)
+        if not connection and start:
+            from sandboxer.daemon.launcher import launch
+
+            connection = launch(folder, name, cwd)
+        if not connection:
+            return None
+        try:
+            if offer(connection, arguments, cwd):
+                return _exit_code(connection)
+        except KeyboardInterrupt:
+            return _interrupt(connection)
+        finally:
+            connection.close()
+    return None
+
+
+def _exit_code(connection: "_socket.socket") -> int:
+    connection.settimeout(None)
+    try:
+        return connection.recv(1)[0]
+    except (IndexError, OSError):
+        raise DaemonLost("The daemon ended before it had answered.") from None
+
+
+def _interrupt(connection: "_socket.socket") -> int:
+    """Have the daemon end the hooks, and give it a moment to print what they had said."""
+    try:
+        connection.shutdown(_socket.SHUT_WR)
+        connection.settimeout(3)
+        while connection.recv(1):
+            pass
+    except (OSError, KeyboardInterrupt):
+        pass
+    return _INTERRUPTED

@@ -1,0 +1,261 @@
+"""One event, from its matching hooks to their merged outcome."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, wait
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from sandboxer.cancellation import Cancellation
+from sandboxer.dialects import DIALECTS
+from sandboxer.dispatch import handlers
+from sandboxer.dispatch.catalog import Catalog
+from sandboxer.dispatch.command import run_command
+from sandboxer.dispatch.handlers import Evaluator
+from sandboxer.dispatch.logbook import log_result
+from sandboxer.dispatch.merge import merge
+from sandboxer.dispatch.result import Result
+from sandboxer.dispatch.station import Station
+from sandboxer.errors import Cancelled, InputError, SandboxerError
+from sandboxer.events import Event
+from sandboxer.hooks import Hook, Reply
+from sandboxer.outcome import Notice, Outcome
+from sandboxer.policy.answers import cap_texts, filter_reply
+from sandboxer.settings import Settings
+from sandboxer.sources.source import Source
+from sandboxer.store.runs import RunLog, new_run_id
+
+_PAUSED = Notice(
+    source="sandboxer", text="sandboxer is paused, so hooks were skipped.", fix="sandboxer resume"
+)
+
+
+@dataclass(slots=True)
+class Call:
+    """Who fires an event, and how."""
+
+    project: Path | None
+    settings: Settings
+    cancellation: Cancellation = field(default_factory=Cancellation)
+    skip_native: bool = False
+    """Leave out the hook files that the firing agent runs itself."""
+    evaluator: Evaluator | None = None
+    on_late: Callable[[Outcome], None] | None = None
+    """Takes the outcome of each `async` hook when it ends, on another thread."""
+
+
+@dataclass(slots=True)
+class Firing:
+    call: Call
+    event: Event
+    catalog: Catalog
+    station: Callable[[str], Station]
+    threads: Executor
+    log: RunLog | None
+    detach: Callable[[Callable[[Cancellation], None]], None] | None
+    """Runs a task that the event does not wait for. Without it, `async` hooks are waited for."""
+
+    def outcome(self) -> Outcome:
+        results: list[Result] = []
+        lanes: list[list[Result]] = []
+        for source, hooks in self.catalog.by_event.get(self.event.name, ()):
+            if matched := self._match(source, hooks, results):
+                lanes += _lanes(matched)
+        notices = self._report_problems(results) if self.catalog.problems else []
+        if self.catalog.configuration.paused:
+            return self._paused(results)
+        if lanes:
+            self.event = _with_real_paths(self.event, self.call.project)
+            self._run_lanes(lanes)
+        outcome = merge(self.event, results, notices)
+        if self.call.cancellation.requested:
+            raise Cancelled(outcome)
+        return outcome
+
+    def _match(self, source: Source, hooks: list[Hook], results: list[Result]) -> list[Result]:
+        """Add a result for each hook that wants the event, and return those that have yet to run."""
+        to_run: list[Result] = []
+        project = str(self.call.project or "")
+        for hook in hooks:
+            try:
+                if not DIALECTS[hook.dialect].matches(hook, self.event, project):
+                    continue
+            except InputError as error:
+                results.append(self._logged(self._unmatchable(Result(source, hook), error)))
+                continue
+            result = Result(source, hook)
+            if hook.kind == "instruction":
+                result.reply.instructions.append(hook.command)
+                result.notices += cap_texts(result.reply, source.name)
+            elif any(_same_handler(hook, other.hook) for other in to_run):
+                continue
+            else:
+                to_run.append(result)
+            results.append(result)
+        return to_run
+
+    def _unmatchable(self, result: Result, error: InputError) -> Result:
+        result.skip(f"{result.hook.file}: {result.hook.entry}: {error.message}", error.fix)
+        # Loading has reported a fault of the hook. Any other came from this input, perhaps on purpose.
+        known = any(
+            (it.file, it.entry) == (result.hook.file, result.hook.entry) for it in result.source.problems
+        )
+        if known:
+            result.notices.clear()
+        elif self.event.name == "PreToolUse":
+            result.reply = Reply(
+                "ask", f"A hook of {result.source.name} could not check this: {error.message}"
+            )
+        return result
+
+    def _report_problems(self, results: list[Result]) -> list[Notice]:
+        notices = []
+        for source, problem in self.catalog.problems.get(self.event.name, ()):
+            notices.append(Notice(source=source.name, text=str(problem), fix=problem.fix))
+            # A file that can't be read at all may hold guards.
+            if problem.lost and not problem.entry and self.event.name == "PreToolUse":
+                unknown = Hook("", problem.file, "", self.event.name, "instruction", "")
+                results.append(
+                    Result(source, unknown, Reply("ask", f"The hooks in {problem.file} can't be read."))
+                )
+        return notices
+
+    def _paused(self, results: list[Result]) -> Outcome:
+        for result in results:
+            result.reply, result.notices = Reply(), []
+            if result.hook.kind != "instruction" and not result.run:
+                result.set_run("skipped", detail="sandboxer is paused.")
+                self._logged(result)
+        return merge(self.event, results, [_PAUSED] if results else [])
+
+    def _run_lanes(self, lanes: list[list[Result]]) -> None:
+        """The first lane runs on the caller's thread, so that the usual lone hook costs no hand-over."""
+        others = [self.threads.submit(self._run_lane, lane) for lane in lanes[1:]]
+        try:
+            self._run_lane(lanes[0])
+            for lane in others:
+                lane.result()
+        except BaseException:
+            self.call.cancellation.cancel()
+            wait(others, timeout=5)
+            raise
+
+    def _run_lane(self, lane: list[Result]) -> None:
+        event = self.event
+        for result in lane:
+            if result.hook.background and self.detach:
+                self._start_in_background(result, event)
+                continue
+            with self.station(result.source.name).slots:
+                self._run(result, event, self.call.cancellation)
+            self._logged(result)
+            if result.reply.updated_input is not None:
+                event = replace(
+                    event, payload={**event.payload, "tool_input": result.reply.updated_input}, native=None
+                )
+
+    def _start_in_background(self, placeholder: Result, event: Event) -> None:
+        run_id = placeholder.set_run("ok", id=new_run_id(), background=True).id
+
+        def task(cancellation: Cancellation) -> None:
+            result = Result(placeholder.source, placeholder.hook)
+            self._run(result, event, cancellation)
+            assert result.run
+            result.run.id = run_id
+            outcome = merge(event, [self._logged(result)])
+            if self.call.on_late:
+                self.call.on_late(outcome)
+
+        assert self.detach
+        self.detach(task)
+
+    def _run(self, result: Result, event: Event, cancellation: Cancellation) -> None:
+        hook, call, source = result.hook, self.call, result.source
+        if why := _cannot_run(hook, call):
+            result.skip(why)
+            return
+        station = self.station(source.name)
+        try:
+            plan = result.plan = station.plan(source, self.catalog.configuration, call.settings)
+            result.notices += plan.notices
+            if hook.kind == "command":
+                run_command(result, event, station, call.settings, cancellation)
+            elif hook.kind == "http":
+                handlers.post(result, event, call.settings)
+            elif call.evaluator:
+                handlers.evaluate(result, event, call.evaluator)
+        except Cancelled:
+            result.skip("the event was cancelled.")
+        except SandboxerError as error:
+            result.unavailable(event, error)
+        except KeyboardInterrupt:
+            result.set_run("error", detail="The hook was cancelled.")
+            self._logged(result)
+            raise
+        else:
+            assert result.run
+            result.notices += filter_reply(result.reply, source.name, plan.policy.answers, plan.project)
+            result.run.dropped += result.reply.dropped
+
+    def _logged(self, result: Result) -> Result:
+        if self.log:
+            log_result(self.log, result, self.event, str(self.call.project or ""), self.call.settings)
+        return result
+
+
+def _cannot_run(hook: Hook, call: Call) -> str | None:
+    if hook.kind == "mcp_tool":
+        return "it calls an MCP tool, and only the agent has those."
+    if hook.kind in ("prompt", "agent") and hook.dialect not in ("claude", "cursor"):
+        return f"sandboxer does not run {hook.dialect}'s `{hook.kind}` hooks."
+    if hook.kind in ("prompt", "agent") and not call.evaluator:
+        return "it asks a model for a verdict, and no evaluator was supplied."
+    return None
+
+
+def _same_handler(one: Hook, other: Hook) -> bool:
+    """Agents run a handler once although it stands in several of their settings files."""
+    same = (one.dialect, one.kind, one.command, one.args) == (
+        other.dialect,
+        other.kind,
+        other.command,
+        other.args,
+    )
+    return same and one.file != other.file
+
+
+def _lanes(results: Sequence[Result]) -> list[list[Result]]:
+    """Lanes run side by side; the hooks in one lane run in order."""
+    if len(results) == 1:
+        return [list(results)]
+    lanes = []
+    for name in dict.fromkeys(result.hook.dialect for result in results):
+        group = [result for result in results if result.hook.dialect == name]
+        lanes += [group] if DIALECTS[name].in_order([it.hook for it in group]) else [[it] for it in group]
+    return lanes
+
+
+def _with_real_paths(event: Event, project: Path | None) -> Event:
+    """The workspace is mounted at its real path, and the caller may know it through a symlink."""
+
+    def real(path: object) -> object:
+        if (
+            not (isinstance(path, str) and path.startswith("/"))
+            or f"{path}/".startswith(f"{project}/")
+            or "\0" in path
+        ):
+            return path
+        for known in (Path(path), *Path(path).parents):
+            if Path(os.path.realpath(known)) == project:
+                return str(project / Path(path).relative_to(known))
+        return path
+
+    payload = dict(event.payload)
+    for key in ("cwd", "file_path"):
+        if key in payload:
+            payload[key] = real(payload[key])
+    if isinstance(arguments := payload.get("tool_input"), dict) and "file_path" in arguments:
+        payload["tool_input"] = {**arguments, "file_path": real(arguments["file_path"])}
+    event = event if payload == event.payload else replace(event, payload=payload)
+    event.json  # noqa: B018 (a payload that can't be encoded is the caller's error, not each hook's)
+    return event

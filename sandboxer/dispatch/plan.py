@@ -1,0 +1,135 @@
+"""All that follows from a source's policy, worked out once and kept until something changes."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sandboxer.dispatch import mounts
+from sandboxer.dispatch.services import Services
+from sandboxer.errors import InputError
+from sandboxer.outcome import Notice
+from sandboxer.policy.grants import Resolution, resolve
+from sandboxer.policy.model import Policy
+from sandboxer.policy.reads import real_read_path
+from sandboxer.sandbox.backends.base import Backend
+from sandboxer.sandbox.bootstrap import support_mounts
+from sandboxer.sandbox.spec import HOME, Mount
+from sandboxer.settings import Settings
+from sandboxer.sources.code import Code, own_code
+from sandboxer.sources.source import USER, Source
+from sandboxer.stamps import Stamps
+
+
+@dataclass(eq=False)
+class Plan:
+    source: Source
+    policy: Policy
+    digest: str
+    backend: Backend
+    image: str | None
+    stamps: Stamps
+    notices: list[Notice]
+    shares_transcript: bool
+    project: str
+    """This and the next two are paths inside the sandbox."""
+    data: str
+    plugin: str | None
+    mounts: list[Mount] = field(default_factory=list)
+
+    def is_current(self) -> bool:
+        stamped = (mount for mount in self.mounts if mount.stamp and mount.source)
+        return self.stamps.fresh() and all(
+            mounts.stamp(str(mount.source)) == mount.stamp for mount in stamped
+        )
+
+
+def resolve_policy(
+    services: Services, source: Source, project: Path | None, settings: Settings, stamps: Stamps
+) -> tuple[Resolution, Code]:
+    grants = services.store.grants.of(source.name, str(project or ""))
+    if source.package:
+        code = Code(source.package.digest, source.package.reads_transcript)
+    else:
+        closely = any(
+            grant.layer.hosts or grant.layer.env or grant.layer.answers or grant.layer.policy
+            for grant in grants
+        )
+        code = own_code(source.name, project, settings, stamps, closely=closely)
+    return resolve(source.name, code.digest, grants, project, services.policies, stamps), code
+
+
+def make_plan(
+    services: Services,
+    source: Source,
+    project: Path | None,
+    folder: Path,
+    settings: Settings,
+    policy: Policy | None,
+) -> Plan:
+    """`folder` is the source's private one. A given `policy` stands in for the user's grants."""
+    stamps = Stamps()
+    resolution, code = resolve_policy(services, source, project, settings, stamps)
+    notices = [] if policy else list(resolution.notices)
+    policy = policy or resolution.policy
+    plan = Plan(
+        source,
+        policy,
+        code.digest,
+        services.backend(settings),
+        policy.image or settings.image,
+        stamps,
+        notices,
+        shares_transcript=policy.transcript == "always"
+        or (policy.transcript == "if-used" and code.reads_transcript),
+        project=str(project or mounts.NO_PROJECT),
+        data=mounts.plain_path(folder / "data", "/sandboxer/data"),
+        plugin=mounts.plain_path(source.package.root, "/sandboxer/plugin") if source.package else None,
+    )
+    if plan.backend.name == "bubblewrap" and plan.image:
+        if policy.image:
+            text = f"bubblewrap runs no images, so the host's programs stand in for those of {policy.image}."
+            plan.notices.append(Notice(source=source.name, text=text, fix="export SANDBOXER_BACKEND=docker"))
+        plan.image = None
+    _add_private_folders(plan, folder)
+    plan.mounts += support_mounts(services.store.home)
+    _add_scripts(plan, code, folder, settings)
+    _add_reads(plan, project, folder, settings)
+    return plan
+
+
+def _add_private_folders(plan: Plan, folder: Path) -> None:
+    private = [("home", HOME, True), ("data", plan.data, True)]
+    if plan.shares_transcript:
+        private.append(("transcripts", mounts.TRANSCRIPTS, False))
+    for name, target, writable in private:
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        plan.mounts.append(Mount(str(folder / name), target, writable, mounts.stamp(folder / name)))
+    if plan.plugin and (package := plan.source.package):
+        plan.mounts.append(Mount(str(package.root), plan.plugin, stamp=mounts.stamp(package.root)))
+    if plan.project == mounts.NO_PROJECT or not plan.policy.workspace:
+        plan.mounts.append(Mount(None, plan.project))
+
+
+def _add_scripts(plan: Plan, code: Code, folder: Path, settings: Settings) -> None:
+    """The user's scripts lie outside the workspace, and a project may have had its workspace withheld."""
+    if plan.source.name == USER:
+        for place in code.places:
+            plan.mounts += mounts.show(place, place.resolve(), settings.user_home, folder / "home")
+    elif not plan.policy.workspace:
+        plan.mounts += [
+            Mount(str(file.resolve()), str(file), stamp=mounts.stamp(file)) for file in code.files
+        ]
+
+
+def _add_reads(plan: Plan, project: Path | None, folder: Path, settings: Settings) -> None:
+    for given in map(settings.path, plan.policy.read):
+        # A grant for every project may name one of them.
+        if project and given.is_relative_to(project):
+            continue
+        try:
+            real = real_read_path(str(given), project, settings.home)
+        except InputError as error:
+            plan.stamps.add(given)
+            text = f"A read grant was left out: {error.message}"
+            plan.notices.append(Notice(source=plan.source.name, text=text, fix=error.fix))
+        else:
+            plan.mounts += mounts.show(given, real, settings.user_home, folder / "home")

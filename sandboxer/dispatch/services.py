@@ -1,0 +1,59 @@
+"""What all projects share: the store, the pool, the backends, and a cache of the store's settings."""
+
+import time
+from dataclasses import dataclass, field
+
+from sandboxer.plugins.registry import Plugins
+from sandboxer.policy.files import PolicyFiles
+from sandboxer.sandbox.backends import Backends
+from sandboxer.sandbox.backends.base import Backend
+from sandboxer.sandbox.pool import Pool
+from sandboxer.settings import Settings
+from sandboxer.sources.source import Source
+from sandboxer.store import Store, switches
+
+
+@dataclass(eq=False)
+class Configuration:
+    """The store's switches and plugins at one revision. A new object means that something has changed."""
+
+    revision: int
+    switches: dict[str, str]
+    plugins: dict[str | None, tuple[Source, ...]] = field(default_factory=dict)
+
+    @property
+    def paused(self) -> bool:
+        return switches.PAUSED_UNTIL in self.switches and time.time() < float(
+            self.switches[switches.PAUSED_UNTIL]
+        )
+
+
+class Services:
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self.store = store
+        self.pool = Pool(settings)
+        self.backends = Backends()
+        self.policies = PolicyFiles(store.home)
+        self.registry = Plugins(store)
+        self._configuration = Configuration(-1, {})
+
+    def configuration(self) -> Configuration:
+        revision = self.store.database.revision()
+        if revision != self._configuration.revision:
+            self._configuration = Configuration(revision, self.store.switches.all())
+        return self._configuration
+
+    def plugins(self, configuration: Configuration, agent: str | None) -> tuple[Source, ...]:
+        if agent not in configuration.plugins:
+            configuration.plugins[agent] = self.registry.sources(agent)
+        return configuration.plugins[agent]
+
+    def backend(self, settings: Settings) -> Backend:
+        name = settings.backend
+        if name == "auto":
+            # Recorded, so that a stopped engine doesn't silently change a project's toolchain.
+            name = self.configuration().switches.get(switches.BACKEND, "")
+            if not name:
+                name = self.backends.first_usable(settings)
+                self.store.switches.set(switches.BACKEND, name)
+        return self.backends.get(name, settings)

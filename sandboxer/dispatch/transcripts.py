@@ -1,0 +1,73 @@
+"""Copies of conversation transcripts, for the sources that may read them.
+
+A copy, because the agent's folder holds every other conversation too. Transcripts only grow, so keeping a
+copy current costs what was added.
+"""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import BinaryIO
+
+from sandboxer.dispatch.mounts import TRANSCRIPTS
+from sandboxer.events import Event
+
+_FIELDS = ("transcript_path", "agent_transcript_path")
+_SAMPLE = 4096
+_KEPT_SECONDS = 86400
+
+
+def _conversation(event: Event) -> str:
+    return hashlib.sha256(event.session_id.encode(errors="replace")).hexdigest()[:16]
+
+
+def share(event: Event, folder: Path) -> Event:
+    """The event, with its transcripts copied to `folder` and named by their paths in the sandbox."""
+    copies = {}
+    for key in _FIELDS:
+        original = event.payload.get(key)
+        if isinstance(original, str) and os.path.isfile(original):
+            name = f"{_conversation(event)}/{os.path.basename(original)}"
+            _update(original, folder / name)
+            copies[key] = f"{TRANSCRIPTS}/{name}"
+    return replace(event, payload={**event.payload, **copies}) if copies else event
+
+
+def forget(event: Event, folder: Path) -> None:
+    shutil.rmtree(folder / _conversation(event), ignore_errors=True)
+
+
+def _update(original: str, copy: Path) -> None:
+    if not copy.parent.exists():
+        _remove_old(copy.parent.parent)
+        copy.parent.mkdir(exist_ok=True)
+    with open(original, "rb", buffering=0) as source, open(copy, "a+b") as target:
+        fcntl.flock(target, fcntl.LOCK_EX)
+        theirs, ours = os.fstat(source.fileno()), os.fstat(target.fileno())
+        rewritten = theirs.st_size == ours.st_size and theirs.st_mtime_ns != ours.st_mtime_ns
+        if rewritten or not _starts_with(source, target, ours.st_size):
+            target.truncate(0)
+        source.seek(target.seek(0, os.SEEK_END))
+        shutil.copyfileobj(source, target)
+        target.flush()
+        os.utime(target.fileno(), ns=(time.time_ns(), theirs.st_mtime_ns))
+
+
+def _starts_with(source: BinaryIO, copy: BinaryIO, length: int) -> bool:
+    """Judged by both ends of the copy."""
+    spans = ((min(_SAMPLE, length), start) for start in (0, max(0, length - _SAMPLE)))
+    return all(os.pread(source.fileno(), *span) == os.pread(copy.fileno(), *span) for span in spans)
+
+
+def _remove_old(folder: Path) -> None:
+    """Not every conversation ends with a SessionEnd."""
+    for conversation in folder.iterdir():
+        if all(
+            time.time() - path.stat().st_ctime > _KEPT_SECONDS
+            for path in (conversation, *conversation.glob("*"))
+        ):
+            shutil.rmtree(conversation, ignore_errors=True)

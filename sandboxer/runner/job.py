@@ -1,0 +1,151 @@
+"""One run of a hook: feeding its input, collecting its output, and knowing when it is over."""
+
+from __future__ import annotations
+
+import os
+
+from sandboxer.runner import frames
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from sandboxer.runner.loop import Loop
+    from sandboxer.runner.processes import Process
+
+# Output waits this long for the exit, so that a quick hook wakes the host only once.
+_FLUSH_SECONDS = 0.05
+# After the first process exits, its children get this long to finish writing, as in `cmd > >(tee log)`.
+_LINGER_SECONDS = 0.1
+
+
+class Job:
+    def __init__(
+        self,
+        loop: Loop,
+        send: Callable[[int, int, bytes], None],
+        done: Callable[[Job], None],
+        number: int,
+        request: dict[str, Any],
+        process: Process,
+    ) -> None:
+        self._loop, self._send, self._done = loop, send, done
+        self.number, self.request, self.process = number, request, process
+        self.ending = "exited"
+        self.code: int | None = None
+        self.was_parked = False
+        self.alone = True
+        self.hits_before = (0, 0)
+        self._over = False
+        self._stdin: int | None = process.stdin
+        self._input: list[memoryview] = []
+        self._input_to_come: int = request["stdin_size"]
+        self._outputs = [
+            _Output(self, process.stdout, frames.STDOUT),
+            _Output(self, process.stderr, frames.STDERR),
+        ]
+        for output in self._outputs:
+            loop.on_readable(output.fd, output.read)
+        loop.after(request["timeout"], self._time_out)
+        self._write()
+
+    def feed(self, data: bytes) -> None:
+        self._input_to_come -= len(data)
+        if self._stdin is not None:
+            self._input.append(memoryview(data))
+            self._write()
+
+    def _write(self) -> None:
+        if self._stdin is None:
+            return
+        try:
+            while self._input:
+                self._input[0] = self._input[0][os.write(self._stdin, self._input[0]) :]
+                if not self._input[0]:
+                    del self._input[0]
+        except BlockingIOError:
+            self._loop.on_writable(self._stdin, self._write)
+            return
+        except OSError:
+            self._input_to_come = 0  # Many hooks never read their input.
+        self._loop.on_writable(self._stdin, None)
+        if self._input_to_come <= 0:
+            self._close_input()
+
+    def _close_input(self) -> None:
+        if self._stdin is not None:
+            self._loop.on_writable(self._stdin, None)
+            os.close(self._stdin)
+            self._stdin = None
+            self._input.clear()
+
+    def exited(self, code: int) -> None:
+        self.code = code
+        self._loop.forget(self._time_out)
+        self._loop.after(_LINGER_SECONDS, self._finish)
+        for output in self._outputs:
+            output.read()
+        self._finish_if_quiet()
+
+    def _finish_if_quiet(self) -> None:
+        if self.code is not None and all(output.closed for output in self._outputs):
+            self._finish()
+
+    def _time_out(self) -> None:
+        for output in self._outputs:
+            output.read()
+        self.cut_short("timeout")
+
+    def cut_short(self, ending: str) -> None:
+        if not self._over:
+            self.ending = ending
+            self._finish()
+
+    def _finish(self) -> None:
+        if self._over:
+            return
+        self._over = True
+        self._loop.forget(self._time_out, self._finish, self._flush)
+        self._close_input()
+        self._flush()
+        self._done(self)
+
+    def _flush(self) -> None:
+        for output in self._outputs:
+            for start in range(0, len(output.held), frames.CHUNK):
+                self._send(output.kind, self.number, bytes(output.held[start : start + frames.CHUNK]))
+            output.held.clear()
+
+
+class _Output:
+    """Read until its end even after the job is over, so that a background process can keep writing."""
+
+    def __init__(self, job: Job, fd: int, kind: int) -> None:
+        self._job, self.fd, self.kind = job, fd, kind
+        self._room: int = job.request["output"]
+        self.held = bytearray()
+        self.closed = False
+
+    def read(self) -> None:
+        job = self._job
+        if self.closed:
+            return
+        try:
+            data = os.read(self.fd, frames.CHUNK)
+        except BlockingIOError:
+            return
+        if not data:
+            self.closed = True
+            job._loop.on_readable(self.fd, None)
+            os.close(self.fd)
+            job._finish_if_quiet()
+        elif not job._over:
+            self.held += data[: self._room]
+            self._room -= len(data)
+            if self._room < 0:
+                job.cut_short("output")
+            elif len(self.held) >= frames.CHUNK:
+                job._flush()
+            else:
+                job._loop.after(_FLUSH_SECONDS, job._flush)

@@ -1,0 +1,146 @@
+"""Starting a hook's process, and finding and ending all that it leaves behind.
+
+A child can leave its session and lose its parent, so each hook's processes carry a mark that children
+inherit: a number in RLIMIT_RSS, which Linux has long ignored. A process that alters its mark belongs to no
+running hook, and is ended like any leftover.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import errno
+import os
+import resource
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+
+SIGKILL: int = _signal.SIGKILL
+_MARK_BASE = 2**50
+# Python ignores these two, and its children would inherit that.
+_RESTORED_SIGNALS = (_signal.SIGPIPE, _signal.SIGXFSZ)
+
+
+class Process:
+    """A hook's first process, in a session of its own, with pipes as its streams."""
+
+    _marks = 0
+
+    def __init__(
+        self, argv: Sequence[str], env: Mapping[str, str], cwd: str, control: int | None = None
+    ) -> None:
+        """`control` becomes descriptor 3. Raises `OSError` if the process can't be started."""
+        os.chdir(cwd)
+        program = which(argv[0], env)
+        Process._marks += 1
+        self.mark = _MARK_BASE + Process._marks
+        resource.setrlimit(resource.RLIMIT_RSS, (self.mark, resource.RLIM_INFINITY))
+        (stdin, self.stdin), (self.stdout, stdout), (self.stderr, stderr) = os.pipe(), os.pipe(), os.pipe()
+        theirs = [stdin, stdout, stderr] if control is None else [stdin, stdout, stderr, control]
+        try:
+            actions = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(theirs)]
+            self.pid = os.posix_spawn(
+                program, list(argv), env, file_actions=actions, setsid=True, setsigdef=_RESTORED_SIGNALS
+            )
+        except (OSError, ValueError):
+            self.close()
+            raise
+        finally:
+            for fd in (stdin, stdout, stderr):
+                os.close(fd)
+        for fd in (self.stdin, self.stdout, self.stderr):
+            os.set_blocking(fd, False)
+
+    def close(self) -> None:
+        for fd in (self.stdin, self.stdout, self.stderr):
+            os.close(fd)
+
+
+def which(name: str, env: Mapping[str, str]) -> str:
+    if "/" in name:
+        return name
+    for folder in env.get("PATH", "").split(":"):
+        path = f"{folder or '.'}/{name}"
+        if os.access(path, os.X_OK) and not os.path.isdir(path):
+            return path
+    raise FileNotFoundError(errno.ENOENT, name)
+
+
+def read(path: str) -> bytes:
+    """A small file, or nothing: processes vanish while they are looked at."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
+
+
+def others() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit() and name != "1"]
+
+
+def mark_of(pid: int) -> int | None:
+    try:
+        return resource.prlimit(pid, resource.RLIMIT_RSS)[0]
+    except OSError:
+        return None
+
+
+def session_of(pid: int) -> int | None:
+    try:
+        return os.getsid(pid)
+    except OSError:
+        return None
+
+
+def send_signal(pid: int, number: int) -> None:
+    try:  # noqa: SIM105 (contextlib is slow to import)
+        os.kill(pid, number)
+    except OSError:
+        pass
+
+
+def sweep(doomed: Callable[[int], bool]) -> None:
+    """Kill the chosen processes, and any that they start meanwhile."""
+    killed: set[int] = set()
+    for _ in range(100):
+        found = [pid for pid in others() if pid not in killed and doomed(pid)]
+        if not found:
+            return
+        for pid in found:
+            send_signal(pid, SIGKILL)
+        killed.update(found)
+    # They fork faster than they can be found, so no one is spared.
+    send_signal(-1, SIGKILL)
+
+
+def expose_to_oom_killer() -> None:
+    """Have the kernel pick any hook's process before the runner when memory runs out."""
+    for pid in others():
+        try:
+            with open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as file:
+                file.write(b"1000")
+        except OSError:
+            pass
+
+
+def mark_of_port(port: int) -> int | None:
+    """The mark of the process that holds a local TCP port."""
+    suffix = b":%04X" % port
+    rows = [line.split() for name in ("tcp", "tcp6") for line in read(f"/proc/net/{name}").splitlines()[1:]]
+    links = {f"socket:[{row[9].decode()}]" for row in rows if row[1].endswith(suffix)}
+    for pid in others():
+        try:
+            if any(_target(f"/proc/{pid}/fd/{fd}") in links for fd in os.listdir(f"/proc/{pid}/fd")):
+                return mark_of(pid)
+        except OSError:
+            continue
+    return None
+
+
+def _target(link: str) -> str:
+    try:
+        return os.readlink(link)
+    except OSError:
+        return ""

@@ -1,0 +1,67 @@
+"""What a backend must do: start a sandbox and give back one byte stream; destroy it."""
+
+import os
+from collections.abc import Callable
+from typing import Protocol
+
+from sandboxer.sandbox.spec import Spec
+
+# It reads the runner from the stream. Until then it is silent, so no early output can be lost.
+_BOOTSTRAP = """
+import marshal, os
+def take(count, data=b""):
+    while len(data) < count:
+        data += os.read(0, count - len(data)) or os._exit(1)
+    return data
+loader, *arguments = marshal.loads(take(int.from_bytes(take(4), "big")))
+exec(loader)
+"""
+RUNNER_ARGUMENTS = ("-I", "-S", "-B", "-c", _BOOTSTRAP)
+
+SEND_SECONDS = 10.0
+
+
+class Instance(Protocol):
+    """A started sandbox, whose first process runs Python with `RUNNER_ARGUMENTS`."""
+
+    name: str
+    image: str | None
+
+    def fileno(self) -> int: ...
+
+    def send(self, data: bytes) -> None:
+        """Raises `OSError` if the stream is broken, or blocked for `SEND_SECONDS`."""
+
+    def receive(self) -> bytes:
+        """Call when readable. May return nothing; raises `EOFError` or `OSError` at the stream's end."""
+
+    def complaint(self) -> str:
+        """What the first process, or the backend, said on standard error."""
+
+    def destroy(self) -> None:
+        """End every process and release everything. Safe to repeat, and never raises."""
+
+
+class Backend(Protocol):
+    name: str
+
+    def check(self) -> str:
+        """Describe what will run the sandboxes, or raise `SandboxError` with the cause and its fix."""
+
+    def prepare(self, image: str | None, progress: Callable[[str], None]) -> None:
+        """Do slow set-up that many sandboxes share, such as building the image."""
+
+    def start(self, spec: Spec) -> Instance:
+        """Raises `SandboxError`; `Transient` if another try may work."""
+
+    def close(self) -> None: ...
+
+
+def is_alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass
+    return True

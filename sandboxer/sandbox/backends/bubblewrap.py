@@ -1,0 +1,217 @@
+"""Sandboxes made of Linux namespaces by bubblewrap, with the host's own programs and no image."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from functools import cached_property
+
+from sandboxer.errors import SandboxError
+from sandboxer.sandbox.backends import seccomp, toolchains
+from sandboxer.sandbox.backends.base import RUNNER_ARGUMENTS, SEND_SECONDS
+from sandboxer.sandbox.backends.cgroups import Cgroups, Confinement
+from sandboxer.sandbox.spec import TEMP, Spec
+from sandboxer.settings import Settings
+
+_ISOLATION = [
+    "--unshare-user",
+    "--unshare-pid",
+    "--unshare-net",
+    "--unshare-ipc",
+    "--unshare-uts",
+    "--unshare-cgroup-try",
+    "--cap-drop",
+    "ALL",
+    "--as-pid-1",
+    "--hostname",
+    "sandbox",
+    "--chdir",
+    "/",
+]
+_RESTRICTED = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
+
+_APPARMOR_ADVICE = """Install this AppArmor profile, which lets any program use them through bubblewrap:
+
+sudo tee /etc/apparmor.d/bwrap <<'END'
+abi <abi/4.0>,
+include <tunables/global>
+profile bwrap {program} flags=(unconfined) {{
+  userns,
+  include if exists <local/bwrap>
+}}
+END
+sudo apparmor_parser --replace /etc/apparmor.d/bwrap
+"""
+
+
+class Bubblewrap:
+    name = "bubblewrap"
+
+    def __init__(self, settings: Settings) -> None:
+        self._search_path = settings.environ.get("PATH", os.defpath)
+        self._user_home = settings.user_home
+        self._cgroups = Cgroups(settings.environ)
+
+    @cached_property
+    def program(self) -> str:
+        if sys.platform != "linux":
+            raise SandboxError("bubblewrap works only on Linux.", "Install Docker.")
+        # A project's own folders on PATH (node_modules/.bin, .venv/bin) must not supply what contains it.
+        folders = [folder for folder in self._search_path.split(":") if _holds_no_project_code(folder)]
+        if found := shutil.which("bwrap", path=":".join(folders)):
+            return found
+        raise SandboxError(
+            "bubblewrap is not installed.", "Install it, as with `sudo apt install bubblewrap`."
+        )
+
+    @cached_property
+    def _can_size_tmpfs(self) -> bool:
+        """bubblewrap 0.6, which Ubuntu 22.04 has, can't."""
+        return "--size" in self._ask("--help").stdout
+
+    def _ask(self, *arguments: str) -> "subprocess.CompletedProcess[str]":
+        command = [self.program, *arguments]
+        return subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, env={}, timeout=10
+        )
+
+    def check(self) -> str:
+        trial = self._ask(*_ISOLATION, "--ro-bind", "/", "/", "--proc", "/proc", "/bin/sh", "-c", ":")
+        if trial.returncode:
+            fix = "Let your user create user namespaces, or install Docker."
+            if apparmor_advice():
+                fix = "User namespaces are restricted here: `sandboxer doctor` shows how to allow them."
+            raise SandboxError(f"bubblewrap can't make a sandbox here ({trial.stderr.strip()}).", fix)
+        return self._ask("--version").stdout.strip()
+
+    def prepare(self, image: str | None, progress: Callable[[str], None]) -> None:
+        pass
+
+    def start(self, spec: Spec) -> "Namespace":
+        search_path, shown = toolchains.borrowed(spec.search_path, self._user_home, spec.project)
+        options = [*_ISOLATION, "--clearenv", "--setenv", "PATH", search_path, "--setenv", "LANG", "C.UTF-8"]
+        options += [*_system(), *self._scratch(spec), *_mounts(spec, shown)]
+        confinement = self._cgroups.confine(spec.resources)
+        for controller, folder in confinement.folders.items():
+            options += ["--ro-bind", str(folder), f"/sys/fs/cgroup/{controller}"]
+        try:
+            return Namespace(self.program, options, confinement)
+        except OSError as error:
+            confinement.release()
+            raise SandboxError(f"bubblewrap could not be started: {error}.") from error
+
+    def _scratch(self, spec: Spec) -> Iterator[str]:
+        for folder in (TEMP, "/dev/shm"):
+            if self._can_size_tmpfs:
+                yield from ("--size", str(spec.resources.temp))
+            yield from ("--perms", "1777", "--tmpfs", folder)
+
+    def close(self) -> None:
+        pass
+
+
+def apparmor_advice() -> str | None:
+    """How to let bubblewrap work on a system that restricts user namespaces, as Ubuntu 24.04 does."""
+    with suppress(OSError), open(_RESTRICTED) as switch:
+        if switch.read().strip() == "1":
+            return _APPARMOR_ADVICE.format(
+                program=os.path.realpath(shutil.which("bwrap") or "/usr/bin/bwrap")
+            )
+    return None
+
+
+def _holds_no_project_code(folder: str) -> bool:
+    in_environment = "node_modules" in folder or os.path.exists(f"{folder}/../pyvenv.cfg")
+    return os.path.isabs(folder) and not in_environment
+
+
+def _system() -> Iterator[str]:
+    for folder in toolchains.SYSTEM_FOLDERS:
+        if os.path.islink(folder):
+            yield from ("--symlink", os.readlink(folder), folder)
+        else:
+            yield from ("--ro-bind-try", folder, folder)
+    for path in toolchains.system_settings():
+        if os.path.exists(path):
+            yield from ("--ro-bind", path, path)
+    yield from ("--proc", "/proc", "--dev", "/dev")
+
+
+def _mounts(spec: Spec, shown: tuple[str, ...]) -> Iterator[str]:
+    for path in shown:
+        yield from ("--ro-bind-try", path, path)
+    for mount in spec.ordered_mounts():
+        if mount.source is None:
+            yield from ("--tmpfs", mount.target)
+        else:
+            yield from ("--bind" if mount.writable else "--ro-bind", mount.source, mount.target)
+    for mount in spec.mounts:
+        if mount.source is None:
+            yield from ("--remount-ro", mount.target)
+
+
+def _memory_file(content: bytes, stack: ExitStack) -> int:
+    fd = os.memfd_create("sandboxer")
+    stack.callback(os.close, fd)
+    os.pwrite(fd, content, 0)
+    return fd
+
+
+class Namespace:
+    image: str | None = None
+
+    def __init__(self, program: str, options: list[str], confinement: Confinement) -> None:
+        self._confinement = confinement
+        self._stream, theirs = socket.socketpair()
+        self._stream.settimeout(SEND_SECONDS)
+        with theirs, ExitStack() as stack:
+            passed = []
+            if system_calls := seccomp.program():
+                passed.append(_memory_file(system_calls, stack))
+                options = [*options, "--seccomp", str(passed[0])]
+            # Through a file, so that other users can't read the project's paths in the process list.
+            passed.append(_memory_file(b"".join(os.fsencode(option) + b"\0" for option in options), stack))
+            command = [program, "--args", str(passed[-1]), "--remount-ro", "/dev", "--remount-ro", "/"]
+            # Not --die-with-parent, which follows the starting thread: the runner exits when the stream ends.
+            self._process = subprocess.Popen(
+                [*confinement.launcher, *command, toolchains.python(), *RUNNER_ARGUMENTS],
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=subprocess.PIPE,
+                pass_fds=passed,
+                env=confinement.environ,
+                cwd="/",
+                start_new_session=True,
+            )
+        self.name = f"pid {self._process.pid}"
+
+    def fileno(self) -> int:
+        return self._stream.fileno()
+
+    def send(self, data: bytes) -> None:
+        self._stream.sendall(data)
+
+    def receive(self) -> bytes:
+        if data := self._stream.recv(2**18):
+            return data
+        raise EOFError
+
+    def complaint(self) -> str:
+        assert self._process.stderr
+        os.set_blocking(self._process.stderr.fileno(), False)
+        return (self._process.stderr.read(2000) or b"").decode(errors="replace")
+
+    def destroy(self) -> None:
+        if self._process.returncode is None:
+            # The runner is in this group, and the kernel ends the whole sandbox with it.
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+        assert self._process.stderr
+        self._process.stderr.close()
+        self._stream.close()
+        self._confinement.release()

@@ -1,0 +1,285 @@
+"""Sandboxes as containers of a Docker engine, or of Podman through its Docker API."""
+
+import fcntl
+import os
+import socket
+import struct
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+import docker
+import requests
+from docker.errors import APIError, DockerException, NotFound
+
+from sandboxer import locations
+from sandboxer.errors import SandboxError, Transient
+from sandboxer.sandbox import image as images
+from sandboxer.sandbox.backends.base import RUNNER_ARGUMENTS, SEND_SECONDS, is_alive
+from sandboxer.sandbox.spec import TEMP, Mount, Spec
+from sandboxer.settings import Settings
+
+_API_SECONDS = 20
+_ENGINE_FAULTS = (DockerException, requests.RequestException, OSError)
+_STREAM_HEADER = struct.Struct(">B3xI")
+_STDOUT = 1
+
+
+class Docker:
+    name = "docker"
+
+    def __init__(self, settings: Settings) -> None:
+        self._environ = dict(settings.environ)
+        self._home = settings.home
+        self._connecting = threading.Lock()
+        self._client: Any = None
+        self._info: dict[str, Any] = {}
+
+    @property
+    def _api(self) -> Any:
+        with self._connecting:
+            if self._client is None:
+                self._client = self._connect()
+            return self._client.api
+
+    @cached_property
+    def endpoint(self) -> str:
+        if host := self._environ.get("DOCKER_HOST"):
+            return host
+        context = docker.ContextAPI.get_context(self._environ.get("DOCKER_CONTEXT"))
+        return str(context.Host if context else "unix:///var/run/docker.sock").replace("http+unix", "unix")
+
+    def _connect(self) -> Any:
+        address = urlsplit(self.endpoint)
+        if address.scheme != "unix" and address.hostname not in ("localhost", "127.0.0.1", "::1"):
+            raise SandboxError(
+                f"The Docker engine at {self.endpoint} is on another machine, which can't mount your files.",
+                "Point DOCKER_HOST at a local engine.",
+            )
+        environment = {**self._environ, "DOCKER_HOST": self.endpoint}
+        client = docker.from_env(environment=environment, timeout=_API_SECONDS, max_pool_size=32)
+        self._info = client.info()
+        self._reclaim(client.api)
+        return client
+
+    def _reclaim(self, api: Any) -> None:
+        """Remove containers whose owner was killed before they started, or while they were paused."""
+        for container in api.containers(all=True, filters={"label": f"sandboxer.home={self._home}"}):
+            if not is_alive(int(container["Labels"]["sandboxer.pid"])):
+                with suppress(APIError):
+                    api.remove_container(container["Id"], force=True, v=True)
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except APIError as error:
+            raise Transient(f"Docker could not start the sandbox: {error.explanation}") from error
+        except _ENGINE_FAULTS as error:
+            raise self._unreachable(error) from error
+
+    def _unreachable(self, error: Exception) -> SandboxError:
+        # The SDK wraps the cause several layers deep, and keeps only its text throughout.
+        text = repr(error)
+        if "PermissionError" in text or "Permission denied" in text:
+            return SandboxError(
+                f"You have no permission to use the Docker socket {self.endpoint}.",
+                "Join the socket's group (`sudo usermod -aG docker $USER`, then log in again), "
+                "or set SANDBOXER_BACKEND=bubblewrap.",
+            )
+        start = "Start Docker, or set SANDBOXER_BACKEND=bubblewrap."
+        if "FileNotFoundError" in text:
+            return SandboxError(f"There is no Docker socket at {self.endpoint}.", start)
+        if "ConnectionRefusedError" in text or "Connection refused" in text:
+            return SandboxError(f"No Docker engine is running at {self.endpoint}.", start)
+        return SandboxError(f"The Docker engine at {self.endpoint} does not answer: {error}.", start)
+
+    def check(self) -> str:
+        with self._translated():
+            version = self._api.version()
+        product = (version.get("Components") or [{}])[0].get("Name", "Engine").removesuffix(
+            "Engine"
+        ) or "Docker "
+        runtime = self._environ.get("SANDBOXER_RUNTIME")
+        return f"{product}{version['Version']} at {self.endpoint}" + (
+            f", runtime {runtime}" if runtime else ""
+        )
+
+    def has_image(self, name: str) -> bool:
+        with self._translated():
+            try:
+                self._api.inspect_image(name)
+            except NotFound:
+                return False
+        return True
+
+    def prepare(self, image: str | None, progress: Callable[[str], None]) -> None:
+        if self.has_image(image or images.default_tag()):
+            return
+        if image:
+            raise SandboxError(
+                f"The Docker engine has no image named {image}.",
+                f"Run `docker pull {image}`, or choose another image.",
+            )
+        self.build(progress, only_if_missing=True)
+
+    def build(
+        self,
+        progress: Callable[[str], None],
+        *,
+        node_version: str | None = None,
+        only_if_missing: bool = False,
+    ) -> str:
+        tag = images.default_tag()
+        locations.make_private(self._home)
+        progress(f"Building the default image, {tag}. This happens once, and takes a minute or two.")
+        with self._translated(), open(self._home / "image.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if only_if_missing and self.has_image(tag):
+                return tag
+            steps = self._api.build(
+                fileobj=images.build_context(self._environ),
+                custom_context=True,
+                tag=tag,
+                buildargs={"NODE_VERSION": node_version} if node_version else {},
+                # An engine that runs with no bridge gives build steps no network otherwise.
+                network_mode=None if self._api.networks(filters={"driver": "bridge"}) else "host",
+                rm=True,
+                forcerm=True,
+                decode=True,
+            )
+            images.follow_build(steps, progress)
+        return tag
+
+    def start(self, spec: Spec) -> "Container":
+        image = spec.image or images.default_tag()
+        with self._translated():
+            api = self._api
+            name = api.create_container_from_config(self._config(spec, image))["Id"]
+            container = Container(api, name, image)
+            try:
+                container.attach()
+                api.start(name)
+            except BaseException:
+                container.destroy()
+                raise
+        return container
+
+    def _config(self, spec: Spec, image: str) -> dict[str, Any]:
+        """Sent as it stands: the SDK's helpers would add the proxy settings of the user's Docker config."""
+        limits, mounts = spec.resources, spec.ordered_mounts()
+        # A rootless engine's root is the user who runs it.
+        rootless = any("rootless" in option for option in self._info.get("SecurityOptions") or ())
+        temp = f"rw,exec,nosuid,nodev,mode=1777,size={limits.temp}"
+        labels = {"home": self._home, "pid": os.getpid(), "project": spec.project, "source": spec.source}
+        host: dict[str, Any] = {
+            "AutoRemove": True,
+            "Init": False,
+            "NetworkMode": "none",
+            "IpcMode": "private",
+            "ReadonlyRootfs": True,
+            "CapDrop": ["ALL"],
+            "SecurityOpt": ["no-new-privileges"],
+            "LogConfig": {"Type": "none"},
+            "Runtime": self._environ.get("SANDBOXER_RUNTIME"),
+            "Mounts": [self._bind(mount) for mount in mounts if mount.source],
+            "Tmpfs": {TEMP: temp} | {mount.target: "size=64k" for mount in mounts if not mount.source},
+            "ShmSize": limits.temp,
+            "Memory": limits.memory,
+            "MemorySwap": limits.memory,
+            "PidsLimit": limits.processes,
+        }
+        # An engine refuses a CPU limit that it can't enforce. The runner then enforces it.
+        if self._info.get("CpuCfsQuota", True):
+            host |= {"CpuPeriod": 100_000, "CpuQuota": int(min(limits.cpus, self._info["NCPU"]) * 100_000)}
+        return {
+            "Image": image,
+            "Entrypoint": ["python3"],
+            "Cmd": RUNNER_ARGUMENTS,
+            "Env": ["LANG=C.UTF-8"],
+            "User": "0:0" if rootless else f"{os.getuid()}:{os.getgid()}",
+            "Hostname": "sandbox",
+            "WorkingDir": "/",
+            "Labels": {f"sandboxer.{key}": str(value) for key, value in labels.items()},
+            "Healthcheck": {"Test": ["NONE"]},
+            # When the stream closes, even by `kill -9` of this process, the runner exits.
+            **dict.fromkeys(("OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout", "AttachStderr"), True),
+            "HostConfig": host,
+        }
+
+    def _bind(self, mount: Mount) -> dict[str, Any]:
+        bind = {
+            "Type": "bind",
+            "Source": mount.source,
+            "Target": mount.target,
+            "ReadOnly": not mount.writable,
+        }
+        # A mount below a read-only one stays writable on older engines and kernels, so those are left out.
+        return bind | {"BindOptions": {"NonRecursive": True}}
+
+    def close(self) -> None:
+        if self._client:
+            self._client.close()
+
+
+class Container:
+    def __init__(self, api: Any, name: str, image: str) -> None:
+        self._api = api
+        self.name = name[:12]
+        self.image: str | None = image
+        self._buffer = bytearray()
+        self._stderr = b""
+        self._socket: socket.socket | None = None
+
+    def attach(self) -> None:
+        streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+        wrapped = self._api.attach_socket(self.name, params=streams)
+        self._response = wrapped._response
+        self._socket = self._stream = getattr(wrapped, "_sock", wrapped)
+        self._stream.settimeout(SEND_SECONDS)
+
+    def fileno(self) -> int:
+        return int(self._stream.fileno())
+
+    def send(self, data: bytes) -> None:
+        self._stream.sendall(data)
+
+    def receive(self) -> bytes:
+        """Docker sends both output streams on the one socket, in frames of its own."""
+        data = self._stream.recv(2**18)
+        if not data:
+            raise EOFError
+        buffer, output = self._buffer, b""
+        buffer += data
+        while len(buffer) >= _STREAM_HEADER.size:
+            stream, length = _STREAM_HEADER.unpack_from(buffer)
+            end = _STREAM_HEADER.size + length
+            if end > len(buffer):
+                break
+            if stream == _STDOUT:
+                output += buffer[_STREAM_HEADER.size : end]
+            else:
+                self._stderr = (self._stderr + buffer[_STREAM_HEADER.size : end])[-2000:]
+            del buffer[:end]
+        return output
+
+    def complaint(self) -> str:
+        return self._stderr.decode(errors="replace")
+
+    def destroy(self) -> None:
+        # Docker stops sending to a container that it has removed, but hangs on one whose output is unread.
+        if stream := self._socket:
+            self._socket = None
+            with suppress(OSError):
+                stream.shutdown(socket.SHUT_RDWR)
+            self._response.close()
+            stream.close()
+        with suppress(*_ENGINE_FAULTS):
+            try:
+                self._api.remove_container(self.name, force=True, v=True)
+            except APIError as error:
+                if error.status_code == 409:  # It has exited, and Docker is removing it already.
+                    self._api.wait(self.name, timeout=5, condition="removed")

@@ -1,0 +1,99 @@
+"""What every sandbox is given at its start: the runner's code, support files and base variables."""
+
+import hashlib
+import importlib.util
+import marshal
+import os
+import shutil
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from sandboxer import runner
+from sandboxer.runner import frames
+from sandboxer.sandbox.egress import proxy_environment
+from sandboxer.sandbox.spec import HOME, TEMP, USER_NAME, Mount, Spec
+
+_MODULES = ("frames", "loop", "tunnels", "proxy", "processes", "limits", "job", "parking", "main")
+_LOADER = """
+import sys
+magic, modules, config = arguments
+same_python = magic == sys.modules["_frozen_importlib_external"].MAGIC_NUMBER
+for name in ("sandboxer", "sandboxer.runner"):
+    package = sys.modules[name] = type(sys)(name)
+for name, source, code in modules:
+    module = sys.modules["sandboxer.runner." + name] = type(sys)(name)
+    setattr(package, name, module)
+    exec(marshal.loads(code) if same_python else compile(source, name, "exec"), vars(module))
+del arguments, modules, source, code
+module.main(config)
+"""
+_ENVIRONMENT = {
+    "HOME": HOME,
+    "TMPDIR": TEMP,
+    "USER": USER_NAME,
+    "LOGNAME": USER_NAME,
+    "NODE_OPTIONS": f"--require={frames.SUPPORT}/fetch-proxy.cjs",
+    # npm would look for its own updates, and the refusal would be reported as the hook's.
+    "npm_config_update_notifier": "false",
+    **proxy_environment(frames.PROXY_PORT),
+}
+
+
+@cache
+def _modules() -> list[tuple[str, str, bytes]]:
+    """Each module's source, and its compiled code for a sandbox that has the same Python."""
+    found = []
+    for name in _MODULES:
+        spec = importlib.util.find_spec(f"{runner.__name__}.{name}")
+        assert spec
+        loader: Any = spec.loader
+        found.append((name, loader.get_source(spec.name), marshal.dumps(loader.get_code(spec.name))))
+    return found
+
+
+def greeting(spec: Spec) -> bytes:
+    """The first bytes on the stream."""
+    limits = spec.resources
+    config = {"memory": limits.memory, "cpus": limits.cpus, "processes": limits.processes}
+    options = {**config, "env": _ENVIRONMENT, "background": spec.background, "parking": spec.parking}
+    body = marshal.dumps((_LOADER, importlib.util.MAGIC_NUMBER, _modules(), options), 4)
+    return frames.NUMBER.pack(len(body)) + body
+
+
+@cache
+def _support_files() -> dict[str, bytes]:
+    folder = Path(runner.__file__).with_name("support")
+    shipped = sorted(path for path in folder.rglob("*") if path.suffix in (".py", ".cjs", ".mjs"))
+    files = {str(path.relative_to(folder)): path.read_bytes() for path in shipped}
+    # The second entries serve rootless engines, where the caller appears as root.
+    users = [
+        f"{USER_NAME}:x:{uid}:{gid}::{HOME}:/bin/sh\n" for uid, gid in ((os.getuid(), os.getgid()), (0, 0))
+    ]
+    files["etc/passwd"] = "".join(dict.fromkeys(users)).encode()
+    files["etc/group"] = "".join(
+        f"{USER_NAME}:x:{gid}:\n" for gid in dict.fromkeys((os.getgid(), 0))
+    ).encode()
+    files["etc/hosts"] = b"127.0.0.1 localhost sandbox\n::1 localhost\n"
+    # Without this Docker would show the host's name servers and search domains.
+    files["etc/resolv.conf"] = b""
+    return files
+
+
+def support_mounts(home: Path) -> list[Mount]:
+    """Copied out of the package, which Docker Desktop may not be allowed to mount."""
+    files = _support_files()
+    folder = home / "support" / hashlib.sha256(repr(files).encode()).hexdigest()[:12]
+    if not folder.exists():
+        folder.parent.mkdir(exist_ok=True)
+        draft = Path(tempfile.mkdtemp(dir=folder.parent))
+        for name, content in files.items():
+            (draft / name).parent.mkdir(exist_ok=True)
+            (draft / name).write_bytes(content)
+        try:
+            draft.rename(folder)
+        except OSError:
+            shutil.rmtree(draft)  # Another process was first.
+    settings = [Mount(str(folder / name), f"/{name}") for name in files if name.startswith("etc/")]
+    return [Mount(str(folder), frames.SUPPORT), *settings]
