@@ -10,8 +10,9 @@ import typer
 
 from sandboxer.cli.plugin_install import Dialogue, grants_held
 from sandboxer.cli.plugin_text import review_text, section
-from sandboxer.cli.terminal import JsonOption, Terminal, YesOption, current
+from sandboxer.cli.terminal import JsonOption, ProjectOption, Terminal, YesOption, current
 from sandboxer.errors import InputError
+from sandboxer.events import event_type
 from sandboxer.plugins.fetch.locations import describe, parse_origin
 from sandboxer.plugins.installer import Installer
 from sandboxer.plugins.record import Origin, Record
@@ -155,6 +156,65 @@ def update(
     )
     with installer.staged(_narrowed(origin, ref, subdir, entry), row.name) as plugin:
         dialogue.update(plugin, row)
+
+
+@app.command()
+def test(
+    source: SourceOrName,
+    project: ProjectOption = None,
+    event: Annotated[
+        str | None, typer.Option("--event", metavar="NAME", help="Fire only this event.")
+    ] = None,
+    payload: Annotated[
+        str | None, typer.Option("--payload", metavar="FILE|-", help="That event's payload.")
+    ] = None,
+    events: Annotated[
+        str | None,
+        typer.Option("--events", metavar="FILE|-", help="Payloads, as a JSON array or one a line."),
+    ] = None,
+    dialect: Annotated[
+        str | None,
+        typer.Option("--dialect", metavar="AGENT", help="Rehearse the hooks that it has for this agent."),
+    ] = None,
+    ref: Ref = None,
+    subdir: Subdir = None,
+    entry: EntryName = None,
+    name: NewName = None,
+    option: Options = None,
+    dependencies: DependenciesOption = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit with 1 if a hook fails or there is a problem.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Rehearse a plugin on a throw-away copy of the project, and propose the smallest grant."""
+    from sandboxer.cli.plugin_trial import add_packages, call_of, for_project, read_given, report_text
+    from sandboxer.rehearsal.rehearse import rehearse
+
+    terminal = current()
+    installer, call = _installer(terminal), call_of(terminal, terminal.project(project))
+    only = event_type(event).name if event else None
+    given = read_given(terminal, event, payload, events)
+    with _installed_or_staged(installer, source, ref, subdir, entry, name) as plugin:
+        if dialect and dialect.lower() not in plugin.contents.dialects:
+            fix = f"It has hooks for: {', '.join(plugin.contents.dialects) or 'no agent'}."
+            raise InputError(f"{plugin.name} has no hooks for {dialect!r}.", fix)
+        plugin = installer.with_options(plugin, _assignments(terminal, option))
+        if dependencies and not plugin.record.dependencies:
+            if plugin.record.folder:
+                fix = f"sandboxer plugin update {plugin.name} --dependencies"
+                raise InputError("A rehearsal doesn't change an installed plugin.", fix)
+            plugin = add_packages(terminal, plugin)
+        report = rehearse(
+            terminal.dispatcher, call, plugin, given=given, only=only, agent=dialect and dialect.lower()
+        )
+    report = for_project(report, call.project if project else None)
+    if as_json:
+        terminal.json(report)
+    else:
+        terminal.say(report_text(report))
+    if strict and (report.problems or any(hook.failed for hook in report.hooks)):
+        raise typer.Exit(1)
 
 
 @app.command("list")

@@ -8,10 +8,12 @@ from sandboxer.cli.plugin_text import changes_text, review_text, section
 from sandboxer.cli.terminal import Terminal
 from sandboxer.errors import InputError
 from sandboxer.plugins.changes import Changes, changes_between, line_changes
+from sandboxer.plugins.dependencies import carry_over, registry_hosts
 from sandboxer.plugins.fetch.locations import describe
 from sandboxer.plugins.installer import Installer
 from sandboxer.plugins.record import Record
 from sandboxer.plugins.registry import Plugin
+from sandboxer.plugins.requirements import declared_dependencies
 from sandboxer.plugins.review import review_of
 from sandboxer.policy.commands import allow_command
 from sandboxer.policy.grants import EVERYWHERE, Grant
@@ -60,9 +62,38 @@ class Dialogue:
         plugin = self.installer.with_options(plugin, self.options)
         self._tell(review_text(review_of(plugin, None)) + "\n")
         self._confirm(f"Install {plugin.name} for all your projects, with no network and no right to write?")
-        self.installer.install(plugin, None, system=self.system)
+        self.installer.install(self._with_packages(plugin), None, system=self.system)
         self._tell(f"Installed and enabled {plugin.name}.")
         self._finish(plugin.name)
+        if plugin.contents.hooks:
+            self._offer_rehearsal(plugin.name)
+
+    def _with_packages(self, plugin: Plugin, old: Plugin | None = None) -> Plugin:
+        plugin = carry_over(old, plugin) if old and not self.dependencies else plugin
+        if plugin.record.dependencies or not (declared := declared_dependencies(plugin)):
+            return plugin
+        hosts = {host for found in declared for host in registry_hosts(found.kind, self.terminal.settings)}
+        question = f"Install its packages, in a sandbox that reaches only {', '.join(sorted(hosts))}?"
+        if not (self.dependencies or self._offer(question)):
+            return plugin
+        from sandboxer.cli.plugin_trial import add_packages
+
+        return add_packages(self.terminal, plugin)
+
+    def _offer_rehearsal(self, name: str) -> None:
+        terminal, plugins = self.terminal, self.installer.plugins
+        if not self._offer("Rehearse its hooks on a throw-away copy of this project?"):
+            self._tell(f"To see which grants it needs: sandboxer plugin test {name}")
+            return
+        from sandboxer.cli.plugin_trial import call_of, grant_proposal, report_text
+        from sandboxer.rehearsal.rehearse import rehearse
+
+        project, plugin = terminal.project(None), plugins.load(plugins.table.get(name))
+        report = rehearse(terminal.dispatcher, call_of(terminal, project), plugin)
+        self._tell(report_text(report))
+        if project and report.grant and self._offer(f"Grant this in {project}?"):
+            grant_proposal(terminal, plugin, project, report.grant)
+            self._tell("Allowed, from the next event on.")
 
     def _install_again(self, plugin: Plugin, row: PluginRow) -> None:
         # A stranger's plugin of the same name would inherit this one's data and options.
@@ -92,7 +123,7 @@ class Dialogue:
         )
         self._confirm(f"Update {row.name}?")
         keep = self.keep_grants or (bool(held) and self._offer("Give the new version these grants?"))
-        self.installer.install(plugin, row, system=self.system, keep_grants=keep)
+        self.installer.install(self._with_packages(plugin, old), row, system=self.system, keep_grants=keep)
         self._tell(f"Updated {row.name}" + (", which keeps its grants." if keep and held else "."))
         lapsed = [] if keep else held
         if lapsed:
@@ -113,7 +144,12 @@ class Dialogue:
 
     def _refresh(self, plugin: Plugin, row: PluginRow, old: Plugin | None) -> None:
         """The code is what the user has already agreed to."""
-        if old:
+        if self.dependencies or not (old and old.record.dependencies):
+            plugin = self._with_packages(plugin)
+        if old and plugin.record.dependencies:
+            self.installer.install(plugin, row, system=self.system)
+            self._tell(f"Installed the packages of {row.name}.")
+        elif old:
             self.installer.reconfigure(plugin, row, system=self.system)
             self._tell(f"{row.name} is up to date.")
         else:
@@ -122,6 +158,12 @@ class Dialogue:
         self._finish(row.name, changes=None, lapsed_grants=[])
 
     def _finish(self, name: str, **more: object) -> None:
+        row = self.installer.plugins.table.get(name)
+        plugin = self.installer.plugins.load(row)
+        if not plugin.record.dependencies and declared_dependencies(plugin):
+            self._tell(
+                "Its packages are not installed. If its hooks need them: "
+                f"sandboxer plugin update {name} --dependencies"
+            )
         if self.as_json:
-            row = self.installer.plugins.table.get(name)
-            self.terminal.json(vars(review_of(self.installer.plugins.load(row), row)) | more)
+            self.terminal.json(vars(review_of(plugin, row)) | more)

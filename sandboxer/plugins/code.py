@@ -29,6 +29,12 @@ _COMMAND = re.compile(
     rf"""(?:^|[;&|(`]|\b(?:exec|then|do|if|command -v))[ \t]*+({"|".join(_PROGRAMS.split())})(?=[ \t]|$)""",
     re.MULTILINE,
 )
+_LOOKED_FOR = re.compile(
+    r"""(?:\bcommand -v|(?:^|[;&|(!]|\bif)[ \t]*+which)[ \t]++(\w[\w.+-]*)(?=[ \t]*+(?:[>&|;)]|2>|$))"""
+    r"""|\b(?:spawn(?:Sync)?|execFile(?:Sync)?|execSync|shutil\.which|subprocess\.\w+)"""
+    r"""\(\s*+\[?\s*+["'`](\w[\w.+-]*)["'` ]""",
+    re.MULTILINE,
+)
 _SHEBANG = re.compile(r"#![ \t]*(?:\S*/env[ \t]+(?:-S[ \t]+)?|\S*/)([\w.-]+)")
 _CREDENTIAL = re.compile(
     r"""(?:\$\{?|env\.|(?:env|environ|get|getenv)[\[(]["'])([A-Z][A-Z0-9_]{0,60}_(?:KEY|TOKEN|SECRET|PASSWORD))\b"""
@@ -105,10 +111,12 @@ class Code:
         return head(self._root / name)[:_LARGEST_FOLLOWED].decode(errors="replace")
 
     def programs(self, hooks: list[Hook]) -> list[str]:
-        """Interpreters, and well-known programs that the commands and shell scripts call."""
+        """Interpreters, programs that the code looks for or spawns, and well-known ones in shell text."""
         found = {name for hook in hooks if hook.kind == "command" for name in _COMMAND.findall(hook.label)}
+        found.update(*(names for hook in hooks for names in _LOOKED_FOR.findall(hook.label)))
         for name in self.of_hooks(hooks):
             text = self._text(name)
+            found.update(*_LOOKED_FOR.findall(text))
             interpreter = (
                 match[1] if (match := _SHEBANG.match(text)) else "sh" if name.endswith(".sh") else ""
             )

@@ -58,5 +58,10 @@ class Record:
         return cls(**saved | rebuilt)
 
 
+def packages_folder(file: str) -> str:
+    """Where in a copy the packages go that this file declares."""
+    return f"{file.removesuffix('package.json')}node_modules" if file.endswith(".json") else PYTHON_FOLDER
+
+
 def plugins_folder(home: Path) -> Path:
     return (home / "plugins").resolve()

@@ -7,7 +7,7 @@ from sandboxer.errors import InputError
 from sandboxer.hooks import Problem
 from sandboxer.plugins.contents import Contents, read_contents
 from sandboxer.plugins.options import with_defaults
-from sandboxer.plugins.record import PYTHON_FOLDER, Record, plugins_folder
+from sandboxer.plugins.record import PYTHON_FOLDER, Record, packages_folder, plugins_folder
 from sandboxer.plugins.tree import first_damaged
 from sandboxer.sources.source import Package, Source
 from sandboxer.store import Store
@@ -39,7 +39,7 @@ class Plugin:
         files = [self.contents.dialects[dialect] for dialect in dialects]
         # Gemini hands each setting to its hooks as the variable of that name.
         env = dict(options) if "gemini" in dialects else {}
-        if any(not name.endswith("package.json") for name in self.record.dependencies):
+        if PYTHON_FOLDER in map(packages_folder, self.record.dependencies):
             env["PYTHONPATH"] = str(self.root / PYTHON_FOLDER)
         secrets = tuple(value for key, value in options.items() if value and self.is_sensitive(key))
         return Source(
@@ -85,7 +85,8 @@ class Plugins:
     def load(self, row: PluginRow) -> Plugin:
         """Raises `InputError` if the copy is not what was installed."""
         record, root = Record.of(row), self.root(row)
-        if name := first_damaged(root, record.files, row.installed_at):
+        gone = (name for name in map(packages_folder, record.dependencies) if not (root / name).is_dir())
+        if name := first_damaged(root, record.files, row.installed_at) or next(gone, None):
             cause = f"{name} is missing or has changed" if root.is_dir() else "its folder is gone"
             raise InputError(
                 f"The installed copy of {row.name} is damaged ({cause}), so none of its hooks run.",

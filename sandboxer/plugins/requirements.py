@@ -12,6 +12,7 @@ from sandboxer.plugins.code import Code
 from sandboxer.plugins.registry import Plugin
 from sandboxer.plugins.tree import inside
 
+NPM_GROUPS = ("dependencies", "optionalDependencies")
 _LOCK_FILES = ("package-lock.json", "npm-shrinkwrap.json")
 
 
@@ -58,7 +59,7 @@ def _packages(root: Path, name: str) -> tuple[str, ...]:
         document = read_json(path)
     except InputError as error:
         return (f"({error.message.replace(f'{root}/', '')})",)
-    groups = (_member(document, key, dict) for key in ("dependencies", "optionalDependencies"))
+    groups = (_member(document, key, dict) for key in NPM_GROUPS)
     return tuple(f"{package}@{version}" for group in groups for package, version in group.items())
 
 

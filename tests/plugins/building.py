@@ -171,3 +171,14 @@ class User:
     def copy_of(self, name):
         [path] = [row["path"] for row in self.plugin("list", "--json").json if row["name"] == name]
         return self.folder / path
+
+    def fire(self, event, payload=None, session="default"):
+        return self.run(
+            "fire", event, "--session", session, "--payload", "-", "--json", stdin=json.dumps(payload or {})
+        ).json
+
+    def told(self, event="SessionStart", **how):
+        """What the hooks tell the model."""
+        outcome = self.fire(event, **how)
+        assert all(run["status"] == "ok" for run in outcome["runs"]), outcome
+        return [instruction["text"] for instruction in outcome["instructions"]]

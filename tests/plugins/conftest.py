@@ -1,6 +1,7 @@
 import pytest
 
 from tests.plugins.building import User
+from tests.plugins.fixtures import host  # noqa: F401
 
 
 @pytest.fixture

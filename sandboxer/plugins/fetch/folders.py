@@ -17,11 +17,19 @@ class FolderCopy:
     scripts, becomes a copy. Any other is left out and noted.
     """
 
-    def __init__(self, root: Path, boundary: Path, writer: TreeWriter, skip: Path | None = None) -> None:
+    def __init__(
+        self,
+        root: Path,
+        boundary: Path,
+        writer: TreeWriter,
+        skip: Path | None = None,
+        left_out: frozenset[str] = _LEFT_OUT,
+    ) -> None:
         self._root = root
         self._boundary = boundary
         self._writer = writer
         self._skip = skip
+        self._left_out = left_out
         self._notes: list[str] = []
 
     def run(self) -> list[str]:
@@ -32,7 +40,7 @@ class FolderCopy:
     def _folder(self, folder: Path, prefix: str, above: tuple[Path, ...]) -> None:
         self._writer.folder(prefix)
         for name in sorted(os.listdir(folder)):
-            if name not in _LEFT_OUT and folder / name != self._skip:
+            if name not in self._left_out and folder / name != self._skip:
                 self._entry(folder / name, prefix + name, (*above, folder))
 
     def _entry(self, path: Path, name: str, above: tuple[Path, ...]) -> None:

@@ -1,0 +1,95 @@
+"""The parts of `sandboxer plugin` that need a sandbox: rehearsal, and installing packages."""
+
+import shlex
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from sandboxer.cli.plugin_text import field, section, some
+from sandboxer.cli.terminal import Terminal
+from sandboxer.dispatch import Call
+from sandboxer.dispatch.granting import Granting
+from sandboxer.documents import read_bytes
+from sandboxer.errors import InputError
+from sandboxer.events import MAX_PAYLOAD_BYTES
+from sandboxer.plugins.dependencies import install_dependencies
+from sandboxer.plugins.registry import Plugin
+from sandboxer.policy.model import Layer
+from sandboxer.rehearsal.given import given_events, given_payload
+from sandboxer.rehearsal.packages import run_job
+from sandboxer.rehearsal.report import HookReport, Proposal, Report
+from sandboxer.rehearsal.samples import Sample
+from sandboxer.text import one_line
+
+
+def call_of(terminal: Terminal, project: Path | None) -> Call:
+    return Call(project, terminal.settings, terminal.cancellation)
+
+
+def add_packages(terminal: Terminal, plugin: Plugin) -> Plugin:
+    run = partial(run_job, terminal.dispatcher, call_of(terminal, None))
+    return install_dependencies(plugin, terminal.settings, run)
+
+
+def read_given(
+    terminal: Terminal, event: str | None, payload: str | None, events: str | None
+) -> list[Sample] | None:
+    if events and (event or payload):
+        raise InputError("--events can't be used with --event or --payload.", "Give one or the other.")
+    if not (file := events or payload):
+        return None
+    data = terminal.read_stdin(MAX_PAYLOAD_BYTES) if file == "-" else read_bytes(terminal.settings.path(file))
+    name = "Standard input" if file == "-" else file
+    return given_events(data, name) if events else [given_payload(event, data, name)]
+
+
+def for_project(report: Report, project: Path | None) -> Report:
+    """The report, with a command that names the project."""
+    if report.grant and project:
+        report.grant.command += f" --project {shlex.quote(str(project))}"
+    return report
+
+
+def grant_proposal(terminal: Terminal, plugin: Plugin, project: Path, proposal: Proposal) -> None:
+    granting = Granting(terminal.dispatcher, call_of(terminal, project), plugin.source(), everywhere=False)
+    layer = Layer.model_validate(proposal.model_dump(include={"write", "hosts", "answers"}))
+    granting.allow(granting.normalized(layer), plugin.digest)
+
+
+def _hook(report: HookReport) -> Iterator[str]:
+    verdict = (
+        report.status if report.decision in ("proceed", "block") else f"{report.status}, {report.decision}"
+    )
+    took = f" ({report.duration_ms:,.0f} ms)" if report.duration_ms else ""
+    yield f"\n{one_line(f'{report.event} {report.subject}')}: {verdict}{took}"
+    facts = {
+        "hook": report.hook,
+        "reason": one_line(report.reason or "", 300),
+        "instructs": "\n".join(one_line(text, 300) for text in report.instructions),
+        "tells you": "\n".join(one_line(text, 300) for text in report.messages),
+        "stderr": one_line(report.stderr, 300) if report.failed else "",
+        "wrote": some(report.wrote),
+        "tried": some(report.hosts),
+        "answered": some(report.answers),
+        "lacks": some(report.missing_programs),
+    }
+    yield from (field(label, value, 2) for label, value in facts.items() if value)
+    for notice in report.notices:
+        yield field("notice", notice.text, 2)
+        if notice.fix:
+            yield field("fix", notice.fix, 2)
+
+
+def report_text(report: Report) -> str:
+    place = f"a copy of {report.project}" if report.project else "an empty folder, since this is no project"
+    lines = [f"Rehearsed {report.plugin} with no network, in {place}."]
+    lines += [line for hook in report.hooks for line in _hook(hook)]
+    lines += section("Problems", (f"  {one_line(problem, 1000)}" for problem in report.problems))
+    if report.grant:
+        warnings = (f"  warning: {warning}" for warning in report.grant.warnings)
+        lines += section("The smallest grant for what it did:", [f"  {report.grant.command}", *warnings])
+    elif any(hook.status != "skipped" for hook in report.hooks):
+        lines.append("\nIt tried no write, host or answer that a grant would allow.")
+    else:
+        lines.append("\nNo hook ran.")
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Work on a plugin in throw-away sandboxes: rehearsing its hooks, and fetching its packages."""

@@ -1,0 +1,1 @@
+from tests.plugins.fixtures import host  # noqa: F401
