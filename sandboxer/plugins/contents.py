@@ -161,6 +161,6 @@ class _HookReader:
         read = {identity for _, identity in self._seen}
         for name in (DEFAULT_HOOKS, COPILOT_HOOKS):
             if (path := inside(self._root, name)) and path.is_file() and path not in read:
-                fix = f'To use it, the author adds "hooks": "./{name}" to the manifest.'
-                text = "is not among the hook files that the plugin's manifest selects."
-                yield Problem(path, "", text, fix, lost=not self.dialects)
+                fix = f'To run them, the author adds "hooks": "./{name}" to the manifest.'
+                text = "do not run, since no manifest of the plugin selects this file."
+                yield Problem(path, "hooks", text, fix, lost=not self.dialects)
