@@ -1,62 +1,15 @@
-"""A real proxy, and real servers for it to reach. All of them listen on loopback."""
+"""A real proxy, and the servers for it to reach."""
 
 import http.client
-import json
 import socket
-import socketserver
-import ssl
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler
 
 import pytest
-import trustme
 
 from sandboxer.policy.hosts import HostRules, address_of
 from sandboxer.sandbox.egress import Route, dial, serve
+from tests.egress import servers
 
-
-class Listener(socketserver.ThreadingTCPServer):
-    daemon_threads = True
-
-    def __init__(self, handler):
-        super().__init__(("127.0.0.1", 0), handler)
-        self.port = self.server_address[1]
-        self.connections = 0
-        self.requests = []
-        threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
-
-    def verify_request(self, request, client_address):
-        self.connections += 1
-        return True
-
-    def handle_error(self, request, client_address):
-        pass  # tests hang up on these servers on purpose
-
-
-class Site(SimpleHTTPRequestHandler):
-    """Serves a folder, and answers POST with what it was sent."""
-
-    protocol_version = "HTTP/1.1"
-
-    def do_POST(self):
-        body = b""
-        if self.headers["Transfer-Encoding"]:
-            while size := int(self.rfile.readline(), 16):
-                body += self.rfile.read(size + 2)[:-2]
-            self.rfile.readline()
-        else:
-            body = self.rfile.read(int(self.headers["Content-Length"] or 0))
-        answer = json.dumps(
-            {"path": self.path, "headers": dict(self.headers), "body": body.decode()}
-        ).encode()
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(answer)))
-        self.end_headers()
-        self.wfile.write(answer)
-
-    def log_message(self, *args):
-        self.server.requests.append(self.path)
+authority, listen, start_site, www = servers.authority, servers.listen, servers.start_site, servers.www
 
 
 class Proxy:
@@ -139,61 +92,16 @@ def dns(monkeypatch):
 
 
 @pytest.fixture
-def listen():
-    """Starts a server that calls a function with each connection."""
-    servers = []
-
-    def start(function):
-        servers.append(Listener(lambda sock, *_: function(sock)))
-        return servers[-1]
-
-    yield start
-    for server in servers:
-        server.shutdown()
-        server.server_close()
-
-
-@pytest.fixture
 def proxy(listen):
     proxy = Proxy(listen)
     yield proxy
     assert proxy.crashes == []
 
 
-@pytest.fixture(scope="session")
-def authority():
-    return trustme.CA()
-
-
 @pytest.fixture
 def ca_file(authority, tmp_path):
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     return str(tmp_path / "ca.pem")
-
-
-@pytest.fixture
-def www(tmp_path):
-    (tmp_path / "www").mkdir()
-    (tmp_path / "www/hello").write_text("hello")
-    return tmp_path / "www"
-
-
-@pytest.fixture
-def start_site(listen, www, authority):
-    def start(scheme):
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        authority.issue_cert("localhost", "127.0.0.1", "site.test").configure_cert(context)
-        wrap = partial(context.wrap_socket, server_side=True) if scheme == "https" else socket.socket.dup
-
-        def handle(sock):
-            with wrap(sock) as stream:
-                Site(stream, None, server, directory=www)
-
-        server = listen(handle)
-        server.url = f"{scheme}://localhost:{server.port}"
-        return server
-
-    return start
 
 
 @pytest.fixture

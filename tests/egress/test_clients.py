@@ -1,24 +1,21 @@
 """Real programs, configured by `proxy_environment` alone: each is refused, and then allowed."""
 
-import json
 import os
 import shutil
 import subprocess
 import sys
-import tarfile
-import zipfile
 from pathlib import Path
 
 import pytest
 
 import sandboxer
 from sandboxer.sandbox.egress import proxy_environment
+from tests.egress.servers import CA_VARIABLES, publish_npm_package, publish_repository, publish_wheel
 
 PRELOAD = Path(sandboxer.__file__).parent / "runner/support/fetch-proxy.cjs"
 FETCH = "fetch(process.argv[1]).then((r) => (r.ok ? r.text() : process.exit(1))).then(console.log)"
 GET = "const u = process.argv[1]; require(u.split(':')[0]).get(u, (r) => r.pipe(process.stdout))"
 URLOPEN = "import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode())"
-CA_VARIABLES = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "NODE_EXTRA_CA_CERTS")
 
 
 @pytest.fixture
@@ -78,10 +75,8 @@ def test_a_download(once_allowed, origin, command):
     assert (result.stdout.strip(), result.stderr) == ("hello", "")
 
 
-def test_git_clone(once_allowed, run, origin, www, tmp_path):
-    identity = ("-c", "user.name=test", "-c", "user.email=test@site.test")
-    for arguments in (["init"], ["add", "hello"], ["commit", "-m", "Start"], ["update-server-info"]):
-        run("git", "-C", www, *identity, *arguments).check_returncode()
+def test_git_clone(once_allowed, origin, www, tmp_path):
+    publish_repository(www)
     once_allowed(origin, "git", "clone", f"{origin.url}/.git", "clone")
     assert (tmp_path / "clone/hello").read_text() == "hello"
 
@@ -96,12 +91,7 @@ def test_git_clone(once_allowed, run, origin, www, tmp_path):
     ],
 )
 def test_a_python_package(once_allowed, tls_site, www, tmp_path, install):
-    (www / "tiny").mkdir()
-    with zipfile.ZipFile(www / "tiny/tiny-1-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("tiny.py", "")
-        wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
-        wheel.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        wheel.writestr("tiny-1.dist-info/RECORD", "")
+    publish_wheel(www)
     once_allowed(tls_site, *install, "--index-url", tls_site.url, "--target", "out", "tiny")
     assert (tmp_path / "out/tiny.py").exists()
 
@@ -114,14 +104,9 @@ def test_a_python_package(once_allowed, tls_site, www, tmp_path, install):
     ],
 )
 def test_an_npm_package(once_allowed, tls_site, www, tmp_path, install):
-    manifest = {"name": "tiny", "version": "1.0.0", "dist": {"tarball": f"{tls_site.url}/tiny.tgz"}}
-    (www / "package.json").write_text(json.dumps(manifest))
-    with tarfile.open(www / "tiny.tgz", "w:gz") as archive:
-        archive.add(www / "package.json", "package/package.json")
-    listing = {"name": "tiny", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": manifest}}
-    (www / "tiny").write_text(json.dumps(listing))
+    publish_npm_package(www, tls_site.url)
     (tmp_path / "package.json").write_text("{}")
-    once_allowed(tls_site, *install, "--registry", tls_site.url, "tiny")
+    once_allowed(tls_site, *install, "--registry", f"{tls_site.url}/npm/", "tiny")
     assert (tmp_path / "node_modules/tiny/package.json").exists()
 
 

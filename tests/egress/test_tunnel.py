@@ -8,8 +8,11 @@ from contextlib import suppress
 from queue import Queue
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from sandboxer.sandbox.egress import limits
+from sandboxer.sandbox.egress.hello import HelloReader
 
 
 def hello_for(name):
@@ -65,8 +68,7 @@ def test_any_other_hello_is_refused_before_a_byte_leaves(proxy, delivered, make)
     assert not proxy.records[-1].allowed
 
 
-# The ssl module reports such a name as an unraisable error, and never calls back.
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_a_server_name_that_is_not_ascii_is_refused(proxy, delivered):
     assert delivered(hello_for("localhost").replace(b"localhost", b"l\xf6calhost")) == b""
     assert not proxy.records[-1].allowed
@@ -103,3 +105,31 @@ def test_both_directions_flow_at_once(proxy, listen):
     with proxy.tunnel(f"localhost:{server.port}") as sock, sock.makefile("rb") as answer:
         threading.Thread(target=sock.sendall, args=(data,)).start()
         assert answer.read(len(data)) == data
+
+
+def vector(width, content):
+    return len(content).to_bytes(width) + content
+
+
+def hello_with(*extensions):
+    body = b"\3\3" + bytes(32) + b"\0" + vector(2, b"\x13\1") + b"\1\0" + vector(2, b"".join(extensions))
+    return b"\x16\3\1" + vector(2, b"\1" + vector(3, body))
+
+
+def names(*hosts):
+    return b"\0\0" + vector(2, vector(2, b"".join(b"\0" + vector(2, host) for host in hosts)))
+
+
+def test_a_hello_with_two_names_is_refused_since_servers_may_pick_either(delivered):
+    assert delivered(hello_with(names(b"localhost")))
+    assert delivered(hello_with(names(b"localhost", b"other.test"))) == b""
+    assert delivered(hello_with(names(b"localhost"), names(b"other.test"))) == b""
+
+
+@given(st.integers(0, 200), st.binary(max_size=3))
+def test_a_damaged_hello_is_read_or_refused_and_breaks_nothing(at, damage):
+    hello = hello_with(b"\0\x15" + vector(2, bytes(9)), names(b"localhost"))
+    at %= len(hello)
+    with suppress(ValueError):
+        name = HelloReader(bytearray(hello[:at] + damage + hello[at + len(damage) :])).server_name()
+        assert name is None or name.isascii()

@@ -2,12 +2,12 @@
 
 import select
 import socket
-import ssl
 from contextlib import suppress
 
 from sandboxer.policy.hosts import address_of
 from sandboxer.sandbox.egress import limits
 from sandboxer.sandbox.egress.dial import Link, handshake_deadline
+from sandboxer.sandbox.egress.hello import HelloReader
 from sandboxer.sandbox.egress.route import Route
 from sandboxer.sandbox.egress.target import Target, refuse
 from sandboxer.sandbox.egress.wire import seconds_until, wait
@@ -25,16 +25,13 @@ class ServerNameGate:
         self._route = route
         self._target = target
         self._held = bytearray()
-        self._names: list[str | None] = []
-        self._incoming = ssl.MemoryBIO()
-        self._parser: ssl.SSLObject | None = None
+        self._hello = HelloReader(self._held)
 
     def admit(self, data: bytes) -> bytes:
         """What may be passed on now. Raises EgressError to end the tunnel."""
         if self.is_open or not data:
             return data
         self._held += data
-        self._incoming.write(data)
         self.deadline = self.deadline or handshake_deadline()
         may_be_tls = any(record.startswith(self._held[:2]) for record in _TLS_RECORDS)
         if may_be_tls and not self._has_checked_hello():
@@ -43,32 +40,18 @@ class ServerNameGate:
         return bytes(self._held)
 
     def _has_checked_hello(self) -> bool:
-        self._parser = self._parser or _hello_parser(self._incoming, self._names)
-        try:
-            self._parser.do_handshake()
-        except ssl.SSLWantReadError:
-            if len(self._held) <= limits.HEAD_BYTES:
-                return False
-        except ssl.SSLError:
-            pass  # also the outcome of a good hello, which the parser has no certificate to answer
         host, port = self._target.host, self._target.port
-        if not self._names:
-            raise refuse(self._route, host, port, f"The TLS handshake with {self._target} can't be read.")
-        name = (self._names[0] or "").lower().removesuffix(".")
+        try:
+            name = self._hello.server_name()
+        except ValueError:
+            reason = f"The TLS handshake with {self._target} can't be read."
+            raise refuse(self._route, host, port, reason) from None
+        if name is None:
+            return False
         if name != host and (name or not address_of(host)):
             reason = f"The TLS server name in a tunnel to {self._target} is not that host."
             raise refuse(self._route, name or host, port, reason)
         return True
-
-
-def _hello_parser(incoming: ssl.MemoryBIO, names: list[str | None]) -> ssl.SSLObject:
-    def note_name(_tls: object, name: str | None, _context: object) -> int:
-        names.append(name)
-        return ssl.ALERT_DESCRIPTION_HANDSHAKE_FAILURE
-
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.sni_callback = note_name
-    return context.wrap_bio(incoming, ssl.MemoryBIO(), server_side=True)
 
 
 class _Flow:
