@@ -42,7 +42,7 @@ def fire(
         else str(root or NO_PROJECT)
     )
     try:
-        dispatcher = terminal.dispatcher
+        conversations = terminal.conversations
     except (SandboxError, StoreError) as error:
         if not event_type(name).gates:
             raise
@@ -53,8 +53,10 @@ def fire(
             key: value for key, value in options.items() if value is not None
         }
         try:
-            outcome = dispatcher.fire(
-                Call(root, terminal.settings, terminal.cancellation), make_event(name, fields, cwd=cwd)
+            outcome = conversations.fire(
+                Call(root, terminal.settings, terminal.cancellation),
+                make_event(name, fields, cwd=cwd),
+                named="session_id" in fields,
             )
         except Cancelled as cancelled:
             _show_output(cancelled.outcome, terminal)

@@ -25,6 +25,7 @@ from sandboxer.sources.files import as_project, find_project
 from sandboxer.text import one_line, printable
 
 if TYPE_CHECKING:
+    from sandboxer.conversations import Conversations
     from sandboxer.dispatch import Dispatcher
     from sandboxer.store import Store
 
@@ -89,6 +90,12 @@ class Terminal:
         dispatcher = Dispatcher(self.store, self.settings)
         self._resources.callback(dispatcher.close)
         return dispatcher
+
+    @cached_property
+    def conversations(self) -> "Conversations":
+        from sandboxer.conversations import Conversations
+
+        return Conversations(self.dispatcher)
 
     def project(self, option: str | None) -> Path | None:
         settings = self.settings
