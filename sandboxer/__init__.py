@@ -7,11 +7,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from sandboxer.dispatch.handlers import Evaluation, Verdict
     from sandboxer.errors import Blocked, Cancelled, InputError, SandboxerError, SandboxError, StoreError
-    from sandboxer.library import AsyncSandboxer, Sandboxer
+    from sandboxer.library import AsyncSandboxer, AsyncSession, Sandboxer, Session
     from sandboxer.outcome import Instruction, Notice, Outcome, Run
 
 __all__ = [
     "AsyncSandboxer",
+    "AsyncSession",
     "Blocked",
     "Cancelled",
     "Evaluation",
@@ -23,6 +24,7 @@ __all__ = [
     "SandboxError",
     "Sandboxer",
     "SandboxerError",
+    "Session",
     "StoreError",
     "Verdict",
 ]

@@ -87,7 +87,7 @@ def read_payload(place: str | None, terminal: Terminal) -> dict[str, Any]:
     return document
 
 
-def _indented(text: str) -> str:
+def indented(text: str) -> str:
     """So that a hook's lines can't pass for ours."""
     return "\n".join(f"  {line}" for line in text.rstrip().split("\n"))
 
@@ -95,15 +95,15 @@ def _indented(text: str) -> str:
 def _show_output(outcome: Outcome | None, terminal: Terminal) -> None:
     for run in outcome.runs if outcome else ():
         if output := run.stdout + run.stderr:
-            terminal.warn(f"output so far ({run.source}):\n{_indented(output[-4000:])}")
+            terminal.warn(f"output so far ({run.source}):\n{indented(output[-4000:])}")
 
 
 def show_outcome(outcome: Outcome, terminal: Terminal) -> None:
     lines = [f"{outcome.event}: {outcome.decision}" + (", and stop the agent" if outcome.stop else "")]
     if outcome.reason:
-        lines.append(_indented(outcome.reason))
-    lines += [f"instruction ({it.source}, {it.scope}):\n{_indented(it.text)}" for it in outcome.instructions]
-    lines += [f"message:\n{_indented(message)}" for message in outcome.messages]
+        lines.append(indented(outcome.reason))
+    lines += [f"instruction ({it.source}, {it.scope}):\n{indented(it.text)}" for it in outcome.instructions]
+    lines += [f"message:\n{indented(message)}" for message in outcome.messages]
     changes = {"input": outcome.updated_input, "output": outcome.updated_output, "env": outcome.env or None}
     lines += [f"new {name}: {value!r}" for name, value in changes.items() if value is not None]
     terminal.say("\n".join(lines))

@@ -54,3 +54,8 @@ def without_labels(key: str, text: str) -> str:
 def is_labelled(key: str, text: object) -> bool:
     """Whether the text is genuine labels and nothing else."""
     return isinstance(text, str) and text.startswith(OPENING) and not without_labels(key, text)
+
+
+def with_labels(key: str, text: str, labels: str) -> str:
+    """The text with these labels at its end, in place of any earlier ones."""
+    return SEPARATOR.join(filter(None, (without_labels(key, text), labels)))
