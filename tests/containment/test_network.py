@@ -6,8 +6,11 @@ import socket
 
 import pytest
 
+from sandboxer.runner.frames import PROXY_PORT
+from sandboxer.runner.tunnels import MAX_TUNNELS
 from tests.containment.probes import python
 from tests.egress.servers import CA_VARIABLES, publish_npm_package, publish_repository, publish_wheel
+from tests.support import wait_until
 
 pytestmark = pytest.mark.containment
 
@@ -97,3 +100,17 @@ def test_git_pip_and_npm_work_through_the_proxy(probe, secure, www):
         ls clone/hello out/tiny.py node_modules/tiny/package.json""")
     assert run.exit_code == 0, run.stderr
     assert [(it.port, it.allowed) for it in run.connections] == [(secure.port, True)]
+
+
+def test_a_flood_of_connections_is_capped_and_passes(probe):
+    count_kept = f"""
+import select, socket, sys, time
+held = []
+for _ in range(int(sys.argv[1])):
+    held.append(socket.create_connection(("127.0.0.1", {PROXY_PORT})))
+    time.sleep(0.001)
+select.select(held[-1:], [], [], 10 if len(held) > {MAX_TUNNELS} else 0.2)
+print(len(held) - len(select.select(held, [], [], 0)[0]))
+"""
+    assert probe.output(python(count_kept, 200)) == str(MAX_TUNNELS)
+    wait_until(lambda: probe.output(python(count_kept, 20)) == "20")
