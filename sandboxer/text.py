@@ -1,7 +1,12 @@
 """Making untrusted text safe to show."""
 
+import json
 import re
+from collections.abc import Iterable
+from typing import Any
 
+# A shorter value is a switch rather than a secret, and hiding it would garble the text.
+_SHORTEST_SECRET = 4
 # Controls, and the invisible and direction-changing characters that can disguise text.
 _UNSAFE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u00ad\u061c\u180e\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f"
@@ -25,3 +30,21 @@ def size(count: float) -> str:
             return f"{count:.4g} {unit}"
         count /= 1024
     return f"{count:.4g} GiB"
+
+
+def redacted(value: Any, secrets: Iterable[str]) -> Any:
+    """A JSON value with the secrets taken out of its strings. A hook can still encode one to get it past."""
+    long_enough = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
+    forms = sorted(
+        {*long_enough, *(json.dumps(secret)[1:-1] for secret in long_enough)}, key=len, reverse=True
+    )
+    pattern = re.compile("|".join(map(re.escape, forms)), re.IGNORECASE)
+
+    def clean(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {key: clean(item) for key, item in part.items()}
+        if isinstance(part, list):
+            return [clean(item) for item in part]
+        return pattern.sub("[redacted]", part) if isinstance(part, str) else part
+
+    return clean(value) if forms else value

@@ -30,11 +30,6 @@ def timeout_of(hook: Hook, plan: Plan) -> tuple[float, float]:
     return wanted, min(wanted, allowed)
 
 
-def granted_variables(plan: Plan, settings: Settings) -> dict[str, str]:
-    own = plan.source.package.env if plan.source.package else {}
-    return {**own, **{name: settings.environ[name] for name in plan.policy.env if name in settings.environ}}
-
-
 def directory_in(plan: Plan, wanted: str) -> str:
     if (
         wanted != plan.project
@@ -64,7 +59,7 @@ def run_command(
         _fail(result, event, Finding(f"can't be started: {error.message}", error.fix))
         return
     wanted, timeout = timeout_of(hook, plan)
-    variables = granted_variables(plan, settings)
+    variables = plan.variables(settings)
     request = Request(invocation, timeout, plan.policy.limits.output, variables, places.env_file)
     finished = station.run(plan, request, settings, cancellation)
     ended = _record(result, finished)

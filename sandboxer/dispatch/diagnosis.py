@@ -39,7 +39,7 @@ _MISSING_PROGRAM = re.compile(
     re.MULTILINE,
 )
 _CANNOT_FORK = re.compile(
-    r"\S+: (?:\d+: )?(?:Cannot fork|fork: (?:retry: )?Resource temporarily unavailable)"
+    r"\S+: (?:\d+: )?(?:\S+: )?(?:Cannot fork|fork: (?:retry: )?Resource temporarily unavailable)"
 )
 _READ_ONLY = re.compile(
     r"Read-only file system: '(.+?)'"
@@ -244,7 +244,7 @@ def _read_only(scene: Scene, output: str, code: int) -> Finding | None:
     relative = str(path.relative_to(project))
     try:
         fix = scene.allow(
-            write=[normalize_grant(project, grant) for grant in smallest_write_grant([relative])]
+            write=[normalize_grant(project, grant, write=True) for grant in smallest_write_grant([relative])]
         )
     except InputError:
         return Finding(f"tried to write {relative}, which is protected.", fatal=fatal, ours=fatal)

@@ -21,7 +21,7 @@ from sandboxer.dispatch.project import Project
 from sandboxer.dispatch.result import WAY_OUT
 from sandboxer.dispatch.services import Configuration, Services
 from sandboxer.dispatch.station import Override, Station
-from sandboxer.dispatch.trial import Trial, remove_tree
+from sandboxer.dispatch.trial import Trial
 from sandboxer.errors import SandboxerError, StoreError
 from sandboxer.events import Event, make_event
 from sandboxer.outcome import Notice, Outcome
@@ -116,9 +116,7 @@ class Dispatcher:
             try:
                 yield Trial(call, source, station, Configuration(-1, {}), self._threads)
             finally:
-                self.services.pool.evict(lambda lease: lease.key is station, wait=True)
-                station.close()
-                remove_tree(folder)
+                station.discard()
 
     def _hold(self, root: Path | None) -> Project:
         with self._lock:

@@ -1,7 +1,7 @@
 """One event, from its matching hooks to their merged outcome."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from concurrent.futures import Executor, wait
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -39,6 +39,10 @@ class Call:
     cancellation: Cancellation = field(default_factory=Cancellation)
     skip_native: bool = False
     """Leave out the hook files that the firing agent runs itself."""
+    leave_out: Container[Hook] = frozenset()
+    """Hooks of plugins that the firing agent runs itself."""
+    only: frozenset[str] | None = None
+    """Run these sources' hooks alone."""
     evaluator: Evaluator | None = None
     on_late: Callable[[Outcome], None] | None = None
     """Takes the outcome of each `async` hook when it ends, on another thread."""
@@ -59,6 +63,8 @@ class Firing:
         results: list[Result] = []
         lanes: list[list[Result]] = []
         for source, hooks in self.catalog.by_event.get(self.event.name, ()):
+            if self.call.only is not None and source.name not in self.call.only:
+                continue
             if matched := self._match(source, hooks, results):
                 lanes += _lanes(matched)
         notices = self._report_problems(results) if self.catalog.problems else []
@@ -78,7 +84,9 @@ class Firing:
         project = str(self.call.project or "")
         for hook in hooks:
             try:
-                if not DIALECTS[hook.dialect].matches(hook, self.event, project):
+                if hook in self.call.leave_out or not DIALECTS[hook.dialect].matches(
+                    hook, self.event, project
+                ):
                     continue
             except InputError as error:
                 results.append(self._logged(self._unmatchable(Result(source, hook), error)))

@@ -62,7 +62,9 @@ class Granting:
             if layer.setup and (self.source.name != PROJECT or self.everywhere):
                 raise InputError("Only one project's own hooks can have a set-up command.")
         paths = {
-            key: tuple(normalize_grant(self._project, path) for path in getattr(layer, key))
+            key: tuple(
+                normalize_grant(self._project, path, write=key == "write") for path in getattr(layer, key)
+            )
             for key in ("write", "reveal")
         }
         return layer.model_copy(update={"read": reads, **paths})
@@ -72,6 +74,8 @@ class Granting:
         risks = [risk for rule in layer.hosts if (risk := risk_of(rule))]
         if whole.hosts:
             risks.append("It can send whatever it reads to these hosts.")
+        if layer.setup:
+            risks.append("The set-up command runs in a sandbox that can reach the package registries.")
         if self.everywhere and self.source.name == PROJECT:
             risks.append("This holds for every project's hooks, even in a repository that you clone later.")
         return risks + [_ANSWER_RISKS[answer] for answer in whole.answers]

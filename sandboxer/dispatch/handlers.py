@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sandboxer.dialects import DIALECTS
-from sandboxer.dispatch.command import granted_variables, settle, timeout_of
+from sandboxer.dispatch.command import settle, timeout_of
 from sandboxer.dispatch.result import Result
 from sandboxer.errors import SandboxerError
 from sandboxer.events import Event
@@ -114,7 +114,7 @@ def _headers(result: Result, settings: Settings) -> dict[str, str]:
     """A variable is filled in only if the hook lists it and the user has granted it."""
     assert result.plan
     declared, listed = result.hook.fields.get("headers"), result.hook.fields.get("allowedEnvVars")
-    granted = granted_variables(result.plan, settings)
+    granted = result.plan.variables(settings)
 
     def value(match: re.Match[str]) -> str:
         name = match[1] or match[2]

@@ -35,6 +35,17 @@ class Plan:
     plugin: str | None
     mounts: list[Mount] = field(default_factory=list)
 
+    def variables(self, settings: Settings) -> dict[str, str]:
+        """What a run gets besides its dialect's variables. Granted ones come from each caller."""
+        variables = dict(self.source.package.env) if self.source.package else {}
+        if self.policy.write:
+            variables["PYTHONDONTWRITEBYTECODE"] = (
+                "1"  # The filter would refuse, and report, each cache file.
+            )
+        return variables | {
+            name: settings.environ[name] for name in self.policy.env if name in settings.environ
+        }
+
     def is_current(self) -> bool:
         stamped = (mount for mount in self.mounts if mount.stamp and mount.source)
         return self.stamps.fresh() and all(

@@ -4,24 +4,30 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from sandboxer.cancellation import Cancellation
+from sandboxer.dispatch.dependencies import Dependencies, program_folders
 from sandboxer.dispatch.mounts import NO_PROJECT, cover_state
 from sandboxer.dispatch.plan import Plan, make_plan
+from sandboxer.dispatch.result import refused_connections
 from sandboxer.dispatch.services import Configuration, Services
 from sandboxer.errors import SandboxError, Transient
-from sandboxer.policy.model import Policy
+from sandboxer.folders import remove_tree
+from sandboxer.hooks import Invocation
+from sandboxer.policy.model import Layer, Policy
 from sandboxer.sandbox.pool import Lease
 from sandboxer.sandbox.process import Process, Request
 from sandboxer.sandbox.sandbox import Enforcement
-from sandboxer.sandbox.spec import Mount, Resources, Spec
+from sandboxer.sandbox.spec import HOME, Mount, Resources, Spec
 from sandboxer.settings import Settings
 from sandboxer.sources.source import Source
 from sandboxer.workspace import Access, RunResult, Workspace
 
 # More at once would meet the process limit: Node has a dozen threads.
 _SIDE_BY_SIDE = 16
+_SETUP_SECONDS = 1200
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +62,8 @@ class Station:
         self._lock = threading.Lock()
         self._planned: tuple[object, Plan] | None = None
         self._accesses: dict[object, Access] = {}
-        self._specified: tuple[Plan, tuple[Mount, ...], Spec] | None = None
+        self._dependencies = Dependencies(project, folder / "dependencies") if project else None
+        self._specified: tuple[Plan, tuple[Mount, ...], tuple[Mount, ...], Spec] | None = None
 
     def plan(self, source: Source, configuration: Configuration, settings: Settings) -> Plan:
         key = (source.package, configuration, settings.identity)
@@ -93,25 +100,56 @@ class Station:
     def _acquire(
         self, plan: Plan, access: Access | None, settings: Settings, cancellation: Cancellation
     ) -> Lease:
-        pool = self._services.pool
+        pool, installed = self._services.pool, self._installed(plan, settings, cancellation) if access else ()
         while True:
-            spec = self._spec(plan, access, settings)
+            spec = self._spec(plan, access, installed, settings)
             try:
                 lease = pool.acquire(self, plan.backend, spec, settings, cancellation)
             except Transient:
                 # A hidden file may have gone between our look and the mount.
-                if self._spec(plan, access, settings) == spec:
+                if self._spec(plan, access, installed, settings) == spec:
                     raise
                 continue
             # A start takes a while, and a secret made meanwhile would not be hidden.
             try:
-                if lease.sandbox and (lease.sandbox.runs or self._spec(plan, access, settings) == spec):
+                if lease.sandbox and (
+                    lease.sandbox.runs or self._spec(plan, access, installed, settings) == spec
+                ):
                     return lease
             except BaseException:
                 pool.release(lease)
                 raise
             pool.release(lease)
             cancellation.check()
+
+    def _installed(self, plan: Plan, settings: Settings, cancellation: Cancellation) -> tuple[Mount, ...]:
+        if not (plan.policy.setup and self._dependencies):
+            return ()
+        return self._dependencies.mounts(plan, partial(self._set_up, plan, settings), cancellation)
+
+    def _set_up(
+        self, plan: Plan, settings: Settings, mounts: tuple[Mount, ...], cancellation: Cancellation
+    ) -> None:
+        """On a throw-away copy of the workspace, so that only the private folders keep what it writes."""
+        assert plan.policy.setup
+        command, registries = plan.policy.setup.command, self._services.policies.layer("packages").hosts
+        policy = plan.policy.model_copy(update={"setup": None}).under(Layer(hosts=registries), own=True)
+        folder = self.folder / "setup"
+        station = Station(
+            self._services, self.project, self._workspace, folder, Override(policy, mounts, rehearse=True)
+        )
+        settings.progress(f"Installing the project's dependencies: {command}")
+        # /tmp is small and counts as memory, and installers unpack there.
+        variables = {**plan.variables(settings), "CI": "true", "TMPDIR": HOME}
+        invocation = Invocation(("/bin/sh", "-c", command), variables, plan.project, b"")
+        try:
+            request = Request(invocation, max(policy.limits.max_timeout, _SETUP_SECONDS), 16 * 2**20)
+            own_plan = station.plan(plan.source, Configuration(-1, {}), settings)
+            process = station.run(own_plan, request, settings, cancellation).process
+        finally:
+            station.discard()
+        if process.failure or process.ending != "exited" or process.code:
+            raise _setup_failure(command, process, plan)
 
     def _access(self, plan: Plan) -> Access | None:
         policy = plan.policy
@@ -136,13 +174,15 @@ class Station:
             return self._workspace().rehearsal(self.folder / "copies", policy.reveal)
         return self._workspace().access(self.folder / "copies", policy.write, policy.reveal)
 
-    def _spec(self, plan: Plan, access: Access | None, settings: Settings) -> Spec:
+    def _spec(
+        self, plan: Plan, access: Access | None, installed: tuple[Mount, ...], settings: Settings
+    ) -> Spec:
         workspace = access.mounts() if access else ()
         known = self._specified
-        if known and known[0] is plan and known[1] is workspace:
-            return known[2]
+        if known and known[0] is plan and known[1] is workspace and known[2] is installed:
+            return known[3]
         policy, limits = plan.policy, plan.policy.limits
-        mounts = (*plan.mounts, *workspace, *(self._override.mounts if self._override else ()))
+        mounts = (*plan.mounts, *workspace, *installed, *(self._override.mounts if self._override else ()))
         spec = Spec(
             project=str(self.project or ""),
             source=plan.source.name,
@@ -153,12 +193,31 @@ class Station:
             background=policy.background,
             parking=self._services.pool.parks and not self._override,
             image=plan.image,
+            first_on_path=program_folders(installed),
             search_path=settings.environ.get("PATH", "") if plan.backend.name == "bubblewrap" else "",
         )
         # Keep the object where nothing differs, so that the pool's comparison is one of identity.
-        self._specified = plan, workspace, known[2] if known and known[2] == spec else spec
-        return self._specified[2]
+        self._specified = plan, workspace, installed, known[3] if known and known[3] == spec else spec
+        return self._specified[3]
+
+    def discard(self) -> None:
+        """End a throw-away station, and remove its folders."""
+        self._services.pool.evict(lambda lease: lease.key is self, wait=True)
+        self.close()
+        remove_tree(self.folder)
 
     def close(self) -> None:
+        if self._dependencies:
+            self._dependencies.close()
         for access in self._accesses.values():
             access.close()
+
+
+def _setup_failure(command: str, process: Process, plan: Plan) -> SandboxError:
+    if process.failure:
+        return process.failure
+    how = f"exited with {process.code}" if process.ending == "exited" else f"was stopped ({process.ending})"
+    said = (process.stderr or process.stdout)[-600:].decode(errors="replace").strip()
+    refused = refused_connections(process.connections, plan.source.name, plan.policy)
+    fix = refused[1] if refused else None
+    return SandboxError(f"The project's set-up command `{command}` {how}:\n{said}", fix)

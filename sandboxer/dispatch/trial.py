@@ -1,16 +1,12 @@
 """Running things in a source's sandbox outside the flow of real events."""
 
-import os
-import shutil
-import stat
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from sandboxer.dispatch.catalog import Catalog
-from sandboxer.dispatch.command import directory_in, granted_variables
+from sandboxer.dispatch.command import directory_in
 from sandboxer.dispatch.firing import Call, Firing
 from sandboxer.dispatch.plan import Plan
 from sandboxer.dispatch.services import Configuration
@@ -63,20 +59,9 @@ class Trial:
         )
         limits = plan.policy.limits
         seconds = min(timeout or limits.max_timeout, limits.max_timeout)
-        request = Request(
-            invocation, seconds, limits.output, granted_variables(plan, settings), None, on_output
-        )
+        request = Request(invocation, seconds, limits.output, plan.variables(settings), None, on_output)
         finished = self.station.run(plan, request, settings, self.call.cancellation)
         self.call.cancellation.check()
         if finished.process.failure:
             raise finished.process.failure
         return finished
-
-
-def remove_tree(folder: Path) -> None:
-    """Remove what a hook has written, including folders that it made unwritable."""
-    for parent, subfolders, _ in os.walk(folder):
-        for path in (Path(parent, name) for name in subfolders):
-            if not path.is_symlink():
-                path.chmod(stat.S_IRWXU)
-    shutil.rmtree(folder, ignore_errors=True)

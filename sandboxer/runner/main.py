@@ -1,6 +1,7 @@
 """The sandbox's first process: it runs hooks for the host until the stream ends.
 
 As PID 1 it gets no signal that it has no handler for, and when it exits the kernel ends all others.
+gVisor does not protect PID 1 so, which is one reason why the host distrusts the runner.
 """
 
 from __future__ import annotations
@@ -34,10 +35,11 @@ class Runner:
         self._decoder = frames.Decoder(_LARGEST_REQUEST)
         self._outgoing = bytearray()
         self._env: dict[str, str] = {**os.environ, **config["env"]}
+        self._env["PATH"] = ":".join((*config["first_on_path"], self._env.get("PATH", os.defpath)))
         self._background: bool = config["background"]
         self._jobs: dict[int, Job] = {}
         self._limits = Limits(config["memory"], config["cpus"], config["processes"])
-        self._parking = Parking(self._loop, self._limits, config["parking"])
+        self._parking = Parking(self._loop, self._limits, config["parking"], self._env, config["mounted"])
         self._proxy = Proxy(self._loop, self._send, self._run_of_port)
         self._child_signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         _signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -154,13 +156,13 @@ class Runner:
                 processes.sweep(lambda pid: processes.mark_of(pid) == job.process.mark)
             return
         marks = {other.process.mark for other in self._jobs.values()}
-        parked = self._parking.sessions
-        if marks or parked:
+        sessions = self._parking.sessions | {other.process.pid for other in self._jobs.values()}
+        if sessions:
             processes.sweep(
-                lambda pid: processes.session_of(pid) not in parked and processes.mark_of(pid) not in marks
+                lambda pid: processes.session_of(pid) not in sessions and processes.mark_of(pid) not in marks
             )
         else:
-            processes.send_signal(-1, processes.SIGKILL)
+            processes.kill_all()
 
     def _watch(self) -> None:
         """Only hooks that last longer than one tick pay for any of this."""

@@ -3,6 +3,9 @@
 Most of a script hook's time is its interpreter's start. After such a hook has run, the very same command
 is started again, with a preload (`support/`) that stops the interpreter before it opens the script. If
 the next run has the same arguments, variables and directory, it gets that process; if not, a new one.
+
+A parked process outlives hooks, so it must hold none of their code: its interpreter is the sandbox's own,
+and it gets no variable or folder from which that interpreter would load anything.
 """
 
 from __future__ import annotations
@@ -30,6 +33,20 @@ _MEMORY_EACH, _THREADS_EACH = 32 * 2**20, 16
 _DELAY_SECONDS = 0.005
 _SHELLS = ("/bin/sh", "sh", "/bin/bash", "bash")
 _PLAIN = frozenset("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")
+_LOADS_CODE = (
+    "LD_",
+    "NODE_",
+    "PYTHON",
+    "PYENV",
+    "BASH_",
+    "ENV",
+    "OPENSSL_",
+    "GCONV_",
+    "LOCPATH",
+    "PATH",
+    "HOME",
+)
+_HELD_BACK = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
 _HARMLESS_FLAGS = ("-u", "-B", "--no-warnings", "--no-deprecation")
 
 
@@ -126,13 +143,12 @@ class _Parked:
 def _with_preload(env: dict[str, str], interpreter: str) -> dict[str, str]:
     """SANDBOXER_PARKED holds `=` and the value to restore, nothing to unset it, or `?` in a trial."""
     if _language(interpreter) == "node":
-        name, value = "NODE_OPTIONS", f"{env.get('NODE_OPTIONS', '')} --require={frames.SUPPORT}/park.cjs"
+        name = "NODE_OPTIONS"
+        preload = {name: f"{env.get(name, '')} --require={frames.SUPPORT}/park.cjs"}
     else:
-        name, value = (
-            "PYTHONPATH",
-            ":".join(filter(None, (f"{frames.SUPPORT}/python", env.get("PYTHONPATH")))),
-        )
-    return {**env, name: value, "SANDBOXER_PARKED": f"={env[name]}" if name in env else ""}
+        name = "PYTHONPATH"
+        preload = {name: f"{frames.SUPPORT}/python", "PYTHONUSERBASE": frames.SUPPORT}
+    return {**env, **preload, "SANDBOXER_PARKED": f"={env[name]}" if name in env else ""}
 
 
 class _Identity:
@@ -145,8 +161,13 @@ class _Identity:
 
 
 class Parking:
-    def __init__(self, loop: Loop, limits: Limits, enabled: bool) -> None:
-        self._loop, self._limits = loop, limits
+    def __init__(
+        self, loop: Loop, limits: Limits, enabled: bool, env: dict[str, str], mounted: Sequence[str]
+    ) -> None:
+        """`env` is the sandbox's own; `mounted` folders hold what hooks have brought or written."""
+        self._loop, self._limits, self._env = loop, limits, env
+        self._mounted = tuple(f"{folder}/" for folder in (*mounted, "/tmp", "/dev", "/proc"))
+        self._users_path = set(os.environ.get("PATH", "").split(":"))
         room = min(limits.memory // (4 * _MEMORY_EACH), limits.processes // (4 * _THREADS_EACH), MOST_PARKED)
         self._room = room if enabled else 0
         self._parked: dict[Command, _Parked] = {}
@@ -196,9 +217,21 @@ class Parking:
         try:
             os.chdir(cwd)
             interpreter = interpreter_of(words, dict(env)) if words else None
-            return _Identity(interpreter) if interpreter else None
+            return _Identity(interpreter) if interpreter and self._is_clean(interpreter, command) else None
         except (OSError, ValueError):
             return None
+
+    def _is_clean(self, interpreter: str, command: Command) -> bool:
+        """Whether starting it runs nothing of the hook's."""
+        folder = os.path.dirname(interpreter)
+        if folder not in self._users_path:
+            places = (interpreter, os.path.realpath(interpreter), f"{os.path.realpath(folder)}/")
+            if not os.path.isabs(folder) or any(place.startswith(self._mounted) for place in places):
+                return False
+        if _language(interpreter) == "python" and os.path.lexists(f"{self._env['HOME']}/.local/lib"):
+            return False
+        changed = (name for name, value in command[1] if self._env.get(name) != value)
+        return not any(name.startswith(_LOADS_CODE) and name not in _HELD_BACK for name in changed)
 
     def _park_wanted(self) -> None:
         wanted, self._wanted = self._wanted, {}

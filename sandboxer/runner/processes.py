@@ -1,8 +1,8 @@
 """Starting a hook's process, and finding and ending all that it leaves behind.
 
 A child can leave its session and lose its parent, so each hook's processes carry a mark that children
-inherit: a number in RLIMIT_RSS, which Linux has long ignored. A process that alters its mark belongs to no
-running hook, and is ended like any leftover.
+inherit: a number in RLIMIT_RSS, which Linux has long ignored. A process that has left its session and
+altered its mark belongs to no running hook, and is ended like any leftover.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import _signal  # type: ignore[import-not-found]
 import errno
 import os
 import resource
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -107,12 +108,38 @@ def sweep(doomed: Callable[[int], bool]) -> None:
     for _ in range(100):
         found = [pid for pid in others() if pid not in killed and doomed(pid)]
         if not found:
+            _await_ends(killed)
             return
         for pid in found:
             send_signal(pid, SIGKILL)
         killed.update(found)
     # They fork faster than they can be found, so no one is spared.
     send_signal(-1, SIGKILL)
+
+
+def kill_all() -> None:
+    try:
+        os.kill(-1, SIGKILL)
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except OSError:
+        return  # As usual, there are none.
+    _await_ends(set(others()))
+
+
+def _await_ends(pids: set[int]) -> None:
+    """Until it is reaped a killed process counts against the limits, and the next hook would pay."""
+    deadline = time.monotonic() + 0.25
+    while pids and time.monotonic() < deadline:
+        for pid in list(pids):
+            try:
+                if os.waitpid(pid, os.WNOHANG)[0]:
+                    pids.remove(pid)
+            except ChildProcessError:
+                # It comes to us when its parent, which was killed too, has gone.
+                if session_of(pid) is None:
+                    pids.remove(pid)
+        if pids:
+            time.sleep(0.0005)
 
 
 def expose_to_oom_killer() -> None:

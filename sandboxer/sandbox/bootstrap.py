@@ -6,6 +6,8 @@ import marshal
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -37,6 +39,8 @@ _ENVIRONMENT = {
     "NODE_OPTIONS": f"--require={frames.SUPPORT}/fetch-proxy.cjs",
     # npm would look for its own updates, and the refusal would be reported as the hook's.
     "npm_config_update_notifier": "false",
+    # A project that is a sub-folder of its repository is a separate mount from the git folder.
+    "GIT_DISCOVERY_ACROSS_FILESYSTEM": "1",
     **proxy_environment(frames.PROXY_PORT),
 }
 
@@ -57,7 +61,14 @@ def greeting(spec: Spec) -> bytes:
     """The first bytes on the stream."""
     limits = spec.resources
     config = {"memory": limits.memory, "cpus": limits.cpus, "processes": limits.processes}
-    options = {**config, "env": _ENVIRONMENT, "background": spec.background, "parking": spec.parking}
+    options = {
+        **config,
+        "env": _ENVIRONMENT,
+        "background": spec.background,
+        "parking": spec.parking,
+        "mounted": [mount.target for mount in spec.mounts],
+        "first_on_path": spec.first_on_path,
+    }
     body = marshal.dumps((_LOADER, importlib.util.MAGIC_NUMBER, _modules(), options), 4)
     return frames.NUMBER.pack(len(body)) + body
 
@@ -81,19 +92,27 @@ def _support_files() -> dict[str, bytes]:
     return files
 
 
+@contextmanager
+def building(folder: Path) -> Iterator[Path]:
+    """A draft that becomes `folder` once it is complete, unless another process was first."""
+    folder.parent.mkdir(exist_ok=True)
+    draft = Path(tempfile.mkdtemp(dir=folder.parent))
+    try:
+        yield draft
+        with suppress(OSError):
+            draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
 def support_mounts(home: Path) -> list[Mount]:
     """Copied out of the package, which Docker Desktop may not be allowed to mount."""
     files = _support_files()
     folder = home / "support" / hashlib.sha256(repr(files).encode()).hexdigest()[:12]
     if not folder.exists():
-        folder.parent.mkdir(exist_ok=True)
-        draft = Path(tempfile.mkdtemp(dir=folder.parent))
-        for name, content in files.items():
-            (draft / name).parent.mkdir(exist_ok=True)
-            (draft / name).write_bytes(content)
-        try:
-            draft.rename(folder)
-        except OSError:
-            shutil.rmtree(draft)  # Another process was first.
+        with building(folder) as draft:
+            for name, content in files.items():
+                (draft / name).parent.mkdir(exist_ok=True)
+                (draft / name).write_bytes(content)
     settings = [Mount(str(folder / name), f"/{name}") for name in files if name.startswith("etc/")]
     return [Mount(str(folder), frames.SUPPORT), *settings]

@@ -176,7 +176,7 @@ class Pool:
 
 def _start_with_retries(lease: Lease, environ: dict[str, str]) -> Sandbox:
     def start() -> Sandbox:
-        return Sandbox(lease.backend, lease.spec, environ)
+        return Sandbox(lease.backend, lease.spec, environ, lease.report)
 
     try:
         return start()

@@ -10,7 +10,7 @@ import os
 import struct
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from sandboxer.cancellation import Cancellation
@@ -41,7 +41,13 @@ class Enforcement:
 
 
 class Sandbox:
-    def __init__(self, backend: Backend, spec: Spec, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        spec: Spec,
+        environ: Mapping[str, str],
+        progress: Callable[[str], None] = lambda line: None,
+    ) -> None:
         """Start one, and wait until its runner answers. `environ` names the user's own proxy."""
         self.backend, self.spec = backend, spec
         self.started_at = time.time()
@@ -56,7 +62,7 @@ class Sandbox:
         self._loop = Loop()
         self._decoder = frames.Decoder(frames.CHUNK)
         self._gateway = Gateway(self._loop, self._send, self._record, spec.hosts, environ)
-        self.instance = backend.start(spec)
+        self.instance = backend.start(spec, progress)
         self._wake_read, self._wake_write = os.pipe()
         self._reader = threading.Thread(target=self._serve, name=f"sandbox {spec.source}", daemon=True)
         self._reader.start()

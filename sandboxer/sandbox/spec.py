@@ -38,6 +38,7 @@ class Spec:
     background: bool = False
     parking: bool = True
     image: str | None = None
+    first_on_path: tuple[str, ...] = ()
     search_path: str = ""
     """The caller's PATH, for a backend that borrows the host's programs."""
 

@@ -51,7 +51,7 @@ class Backend(Protocol):
     def prepare(self, image: str | None, progress: Callable[[str], None]) -> None:
         """Do slow set-up that many sandboxes share, such as building the image."""
 
-    def start(self, spec: Spec) -> Instance:
+    def start(self, spec: Spec, progress: Callable[[str], None]) -> Instance:
         """Raises `SandboxError`; `Transient` if another try may work."""
 
     def close(self) -> None: ...

@@ -1,14 +1,17 @@
 """Sandboxes made of Linux namespaces by bubblewrap, with the host's own programs and no image."""
 
+import hashlib
 import os
 import shutil
 import signal
 import socket
+import stat
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import cached_property
+from pathlib import Path
 
 from sandboxer.errors import SandboxError
 from sandboxer.sandbox.backends import seccomp, toolchains
@@ -32,6 +35,19 @@ _ISOLATION = [
     "--chdir",
     "/",
 ]
+_KERNEL_SETTINGS = (
+    "sys",
+    "sysrq-trigger",
+    "irq",
+    "bus",
+    "fs",
+    "acpi",
+    "scsi",
+    "driver",
+    "mtrr",
+    "dynamic_debug",
+)
+_KERNEL_SECRETS = ("kcore", "keys", "timer_list", "kpagecount", "kpageflags", "kpagecgroup", "vmallocinfo")
 _RESTRICTED = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
 
 _APPARMOR_ADVICE = """Install this AppArmor profile, which lets any program use them through bubblewrap:
@@ -53,7 +69,7 @@ class Bubblewrap:
 
     def __init__(self, settings: Settings) -> None:
         self._search_path = settings.environ.get("PATH", os.defpath)
-        self._user_home = settings.user_home
+        self._home, self._user_home = settings.home, settings.user_home
         self._cgroups = Cgroups(settings.environ)
 
     @cached_property
@@ -91,10 +107,13 @@ class Bubblewrap:
     def prepare(self, image: str | None, progress: Callable[[str], None]) -> None:
         pass
 
-    def start(self, spec: Spec) -> "Namespace":
+    def start(self, spec: Spec, progress: Callable[[str], None]) -> "Namespace":
         search_path, shown = toolchains.borrowed(spec.search_path, self._user_home, spec.project)
         options = [*_ISOLATION, "--clearenv", "--setenv", "PATH", search_path, "--setenv", "LANG", "C.UTF-8"]
         options += [*_system(), *self._scratch(spec), *_mounts(spec, shown)]
+        if os.getuid() == 0:
+            owner = hashlib.sha256(repr((spec.project, spec.source)).encode()).hexdigest()[:16]
+            options += _own_devices(self._home / "devices" / owner)
         confinement = self._cgroups.confine(spec.resources)
         for controller, folder in confinement.folders.items():
             options += ["--ro-bind", str(folder), f"/sys/fs/cgroup/{controller}"]
@@ -139,6 +158,25 @@ def _system() -> Iterator[str]:
         if os.path.exists(path):
             yield from ("--ro-bind", path, path)
     yield from ("--proc", "/proc", "--dev", "/dev")
+    # The kernel lets uid 0 write its settings with no capability at all. Docker covers the same paths.
+    for name in _KERNEL_SETTINGS:
+        yield from ("--ro-bind-try", f"/proc/{name}", f"/proc/{name}")
+    for name in _KERNEL_SECRETS:
+        if os.path.exists(f"/proc/{name}"):
+            yield from ("--ro-bind", os.devnull, f"/proc/{name}")
+
+
+def _own_devices(folder: Path) -> Iterator[str]:
+    """bubblewrap mounts the host's device files, whose modes a hook could change if its user owns them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if os.statvfs(folder).f_flag & os.ST_NODEV:
+        return
+    for name in ("null", "zero", "full", "random", "urandom", "tty"):
+        with suppress(OSError):
+            draft = folder / os.urandom(8).hex()
+            os.mknod(draft, stat.S_IFCHR | 0o600, os.stat(f"/dev/{name}").st_rdev)
+            draft.rename(folder / name)
+            yield from ("--dev-bind", str(folder / name), f"/dev/{name}")
 
 
 def _mounts(spec: Spec, shown: tuple[str, ...]) -> Iterator[str]:
@@ -170,7 +208,7 @@ class Namespace:
         self._stream.settimeout(SEND_SECONDS)
         with theirs, ExitStack() as stack:
             passed = []
-            if system_calls := seccomp.program():
+            if system_calls := seccomp.program(has_cgroup=bool(confinement.launcher)):
                 passed.append(_memory_file(system_calls, stack))
                 options = [*options, "--seccomp", str(passed[0])]
             # Through a file, so that other users can't read the project's paths in the process list.

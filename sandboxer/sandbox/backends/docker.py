@@ -2,12 +2,15 @@
 
 import fcntl
 import os
+import re
 import socket
 import struct
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -17,15 +20,19 @@ from docker.errors import APIError, DockerException, NotFound
 
 from sandboxer import locations
 from sandboxer.errors import SandboxError, Transient
+from sandboxer.runner.frames import SUPPORT
 from sandboxer.sandbox import image as images
 from sandboxer.sandbox.backends.base import RUNNER_ARGUMENTS, SEND_SECONDS, is_alive
-from sandboxer.sandbox.spec import TEMP, Mount, Spec
+from sandboxer.sandbox.bootstrap import building, support_mounts
+from sandboxer.sandbox.spec import TEMP, Mount, Resources, Spec
 from sandboxer.settings import Settings
 
 _API_SECONDS = 20
 _ENGINE_FAULTS = (DockerException, requests.RequestException, OSError)
 _STREAM_HEADER = struct.Struct(">B3xI")
 _STDOUT = 1
+_BORROWED = "/sandboxer/python"
+_NO_PYTHON = re.compile(r"python3.{0,40}not found")
 
 
 class Docker:
@@ -36,6 +43,7 @@ class Docker:
         self._home = settings.home
         self._connecting = threading.Lock()
         self._client: Any = None
+        self._without_python: set[str] = set()
         self._info: dict[str, Any] = {}
 
     @property
@@ -154,25 +162,62 @@ class Docker:
             images.follow_build(steps, progress)
         return tag
 
-    def start(self, spec: Spec) -> "Container":
+    def start(self, spec: Spec, progress: Callable[[str], None]) -> "Container":
         image = spec.image or images.default_tag()
         with self._translated():
-            api = self._api
-            name = api.create_container_from_config(self._config(spec, image))["Id"]
-            container = Container(api, name, image)
-            try:
-                container.attach()
-                api.start(name)
-            except BaseException:
-                container.destroy()
-                raise
+            if image not in self._without_python:
+                try:
+                    return self._launch(spec, image, ("python3", *RUNNER_ARGUMENTS))
+                except APIError as error:
+                    if not _NO_PYTHON.search(str(error.explanation)):
+                        raise
+                    self._without_python.add(image)
+            mounts = (*spec.mounts, Mount(str(self._borrow_python(spec, progress)), _BORROWED))
+            python = (f"{_BORROWED}/ld.so", "--library-path", f"{_BORROWED}/lib", f"{_BORROWED}/bin/python3")
+            return self._launch(replace(spec, mounts=mounts), image, (*python, *RUNNER_ARGUMENTS))
+
+    def _launch(self, spec: Spec, image: str, command: tuple[str, ...]) -> "Container":
+        api = self._api
+        container = Container(
+            api, api.create_container_from_config(self._config(spec, image, command))["Id"], image
+        )
+        try:
+            container.attach()
+            api.start(container.name)
+        except BaseException:
+            container.destroy()
+            raise
         return container
 
-    def _config(self, spec: Spec, image: str) -> dict[str, Any]:
+    def _borrow_python(self, spec: Spec, progress: Callable[[str], None]) -> Path:
+        """A self-contained copy of the default image's Python, for the runner in an image with none."""
+        folder = self._home / "python" / images.default_tag().partition(":")[2]
+        if folder.exists():
+            return folder
+        self.prepare(None, progress)
+        with building(folder) as draft:
+            mounts = (*support_mounts(self._home), Mount(str(draft), _BORROWED, writable=True))
+            command = ("python3", "-I", f"{SUPPORT}/borrow_python.py", _BORROWED)
+            copier = Spec(spec.project, spec.source, mounts, Resources(2**30, 1, 64, 2**20))
+            container = self._launch(copier, images.default_tag(), command)
+            try:
+                with suppress(EOFError):
+                    while True:
+                        container.receive()
+            finally:
+                container.destroy()
+            if not (draft / "ld.so").exists() or container.complaint():
+                raise SandboxError(
+                    f"Python could not be copied out of the default image: {container.complaint()}"
+                )
+        return folder
+
+    def _config(self, spec: Spec, image: str, command: tuple[str, ...]) -> dict[str, Any]:
         """Sent as it stands: the SDK's helpers would add the proxy settings of the user's Docker config."""
         limits, mounts = spec.resources, spec.ordered_mounts()
+        security = self._info.get("SecurityOptions") or ()
         # A rootless engine's root is the user who runs it.
-        rootless = any("rootless" in option for option in self._info.get("SecurityOptions") or ())
+        rootless = "name=rootless" in security
         temp = f"rw,exec,nosuid,nodev,mode=1777,size={limits.temp}"
         labels = {"home": self._home, "pid": os.getpid(), "project": spec.project, "source": spec.source}
         host: dict[str, Any] = {
@@ -182,7 +227,8 @@ class Docker:
             "IpcMode": "private",
             "ReadonlyRootfs": True,
             "CapDrop": ["ALL"],
-            "SecurityOpt": ["no-new-privileges"],
+            # Under SELinux a mount is unreadable unless the user's files are relabelled, or labels are off.
+            "SecurityOpt": ["no-new-privileges", *(["label=disable"] if "name=selinux" in security else [])],
             "LogConfig": {"Type": "none"},
             "Runtime": self._environ.get("SANDBOXER_RUNTIME"),
             "Mounts": [self._bind(mount) for mount in mounts if mount.source],
@@ -197,8 +243,8 @@ class Docker:
             host |= {"CpuPeriod": 100_000, "CpuQuota": int(min(limits.cpus, self._info["NCPU"]) * 100_000)}
         return {
             "Image": image,
-            "Entrypoint": ["python3"],
-            "Cmd": RUNNER_ARGUMENTS,
+            "Entrypoint": command[:1],
+            "Cmd": command[1:],
             "Env": ["LANG=C.UTF-8"],
             "User": "0:0" if rootless else f"{os.getuid()}:{os.getgid()}",
             "Hostname": "sandbox",

@@ -25,10 +25,12 @@ _REFUSED = {
     "syslog": (103, 116),
     "io_uring_setup": (425, 425),
 }
+# Memory that the runner, watching in place of a cgroup, would not see. Programs fall back on /dev/shm.
+_UNSEEN_MEMORY = {"memfd_create": (319, 279), "shmget": (29, 194)}
 _CLONE, _UNSHARE, _SOCKET, _CLONE3 = (56, 220), (272, 97), (41, 198), 435
 
 
-def program() -> bytes | None:
+def program(*, has_cgroup: bool) -> bytes | None:
     """The filter as classic BPF, or None on a processor that it is not written for."""
     if platform.machine() not in _ARCHITECTURES:
         return None
@@ -39,7 +41,11 @@ def program() -> bytes | None:
     for numbers in _REFUSED.values():
         steps += [(_IF_EQUAL, 0, 1, numbers[column]), refuse]
     # A filter can't read clone3's flags. On ENOSYS the C library falls back on clone.
-    steps += [(_IF_EQUAL, 0, 1, _CLONE3), (_RETURN, 0, 0, _FAIL | errno.ENOSYS)]
+    for number in (
+        _CLONE3,
+        *(() if has_cgroup else (numbers[column] for numbers in _UNSEEN_MEMORY.values())),
+    ):
+        steps += [(_IF_EQUAL, 0, 1, number), (_RETURN, 0, 0, _FAIL | errno.ENOSYS)]
     for numbers, test, value in (
         (_CLONE, _IF_ANY_BIT, _CLONE_NEWUSER),
         (_UNSHARE, _IF_ANY_BIT, _CLONE_NEWUSER),

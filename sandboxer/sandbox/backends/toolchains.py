@@ -33,7 +33,8 @@ _DEFAULT_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 # A version manager's folder on PATH, and the folders beside it that its programs need. Never the
 # manager's whole folder, where registry tokens often live.
 _MANAGERS = {
-    "pyenv/shims": ("../versions", "../version", "../libexec", "../bin", "../pyenv.d", "../plugins"),
+    # Without pyenv.d, whose only work here would be to fail at rewriting the shims after `pip install`.
+    "pyenv/shims": ("../versions", "../version", "../libexec", "../bin", "../plugins"),
     "rbenv/shims": ("../versions", "../version", "../libexec", "../bin", "../rbenv.d", "../plugins"),
     "nodenv/shims": ("../versions", "../version", "../libexec", "../bin", "../nodenv.d", "../plugins"),
     "asdf/shims": ("../installs", "../plugins", "../bin", "../lib", "../../.tool-versions"),

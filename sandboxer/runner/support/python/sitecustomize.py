@@ -10,13 +10,10 @@ import sys
 
 def _stop() -> None:
     here = os.path.dirname(__file__)
-    saved = os.environ.pop("SANDBOXER_PARKED")
-    if saved.startswith("="):
-        os.environ["PYTHONPATH"] = saved[1:]
-    else:
-        del os.environ["PYTHONPATH"]
-    sys.path.remove(here)
+    place = sys.path.index(here)
+    del sys.path[place]
     sys.path_importer_cache.pop(here, None)
+    saved = os.environ.pop("SANDBOXER_PARKED")
     if saved == "?":
         os.write(3, b"!")
     try:
@@ -26,6 +23,19 @@ def _stop() -> None:
         if not os.read(3, 1):
             os._exit(1)
         os.close(3)
+        _restore(saved, place)
+
+
+def _restore(saved: str, place: int) -> None:
+    """The hook's PYTHONPATH and user folder were held back, since Python runs code from them as it starts."""
+    del os.environ["PYTHONUSERBASE"]
+    vars(sys.modules["site"]).update(USER_BASE=None, USER_SITE=None)
+    sys.modules["site"].getusersitepackages()
+    if saved.startswith("="):
+        os.environ["PYTHONPATH"] = saved[1:]
+        sys.path[place:place] = [os.path.abspath(folder) for folder in saved[1:].split(":") if saved[1:]]
+    else:
+        del os.environ["PYTHONPATH"]
 
 
 def _prepare(here: str) -> None:

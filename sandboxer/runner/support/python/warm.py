@@ -1,7 +1,6 @@
 """What a parked Python does with its wait. See `sitecustomize.py`."""
 
 import builtins
-import gc
 import os
 import sys
 
@@ -127,10 +126,12 @@ def _cache_privately() -> None:
 def warm_up() -> None:
     before = set(sys.modules)
     needs: dict[str, set[str]] = {}
-    # Only the standard library: PYTHONPATH may lead to a hook's own code, which must wait for its event.
+    # The standard library only, as the shelf assumes.
     standard = os.path.dirname(os.__file__)
     search_path, sys.path = sys.path, [folder for folder in sys.path if folder.startswith(standard)]
     try:
+        import gc
+
         _import_recording(MODULES, needs)
     finally:
         sys.path = search_path
