@@ -46,7 +46,8 @@ class Conversation:
         return change(self.table, self.key, edit)
 
     def _dispatch(self, event: Event, only: frozenset[str] | None = None) -> Outcome:
-        return self.dispatcher.fire(replace(self.call, on_late=partial(self._keep_late, event)), event)
+        call = replace(self.call, on_late=partial(self._keep_late, event), only=only or self.call.only)
+        return self.dispatcher.fire(call, event)
 
     def _keep_late(self, event: Event, outcome: Outcome) -> None:
         if not self.hints.ended and (outcome.instructions or outcome.messages or outcome.notices):

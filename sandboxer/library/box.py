@@ -11,7 +11,9 @@ from sandboxer.cancellation import Cancellation
 from sandboxer.conversations import Conversations
 from sandboxer.dispatch import Call, Dispatcher
 from sandboxer.dispatch.handlers import Evaluator
+from sandboxer.dispatch.mounts import NO_PROJECT
 from sandboxer.errors import Blocked, InputError, SandboxerError
+from sandboxer.events import Event, make_event
 from sandboxer.library.shared import shared
 from sandboxer.outcome import Outcome
 from sandboxer.request import Api, read_request
@@ -84,6 +86,13 @@ class Sandboxer:
         call, conversations = self._call(cancellation), self._conversations
         made = conversations.dispatcher.event(call, event, payload)
         return conversations.fire(call, made, named=bool(payload and payload.get("session_id")))
+
+    def _fire_as(
+        self, agent: str, event: str, payload: Mapping[str, Any], cancellation: Cancellation
+    ) -> tuple[Event, Outcome]:
+        """For the adapter of an agent that places instructions itself."""
+        made = make_event(event, payload, cwd=str(self.project or NO_PROJECT), agent=agent, native=payload)
+        return made, self._conversations.fire(self._call(cancellation), made)
 
     @property
     def _dispatcher(self) -> Dispatcher:

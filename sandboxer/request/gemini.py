@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from pydantic import BaseModel
+
 from sandboxer.errors import InputError
 from sandboxer.request.blocks import may_hold_labels, with_text
 from sandboxer.request.draft import Draft
@@ -30,10 +32,9 @@ def _parts(content: Any) -> list[Any]:
 
 def _with_parts(content: Any, key: str, text: str, start: int) -> Any:
     parts = with_text(_parts(content), key, text, _part, start)
-    if hasattr(content, "model_copy"):
+    if isinstance(content, BaseModel):
         # The client does not convert a plain part inside one of its own objects.
-        converted = type(content)(parts=parts)
-        return changed(content, "parts", converted.parts)
+        parts = get(type(content)(parts=parts), "parts")
     return changed(content, "parts", parts)
 
 
@@ -47,6 +48,8 @@ def _grouped(items: list[Any]) -> list[Any]:
         if _is_content(item):
             contents.append(item)
             continue
+        if isinstance(item, int | float | None):
+            raise InputError(f"The request's contents hold {item!r}, which is neither a message nor a part.")
         role = "model" if get(item, "function_call") or get(item, "functionCall") else "user"
         nested = isinstance(item, list) or bool(contents and get(contents[-1], "nested"))
         if nested or not (contents and isinstance(contents[-1], _Loose) and contents[-1]["role"] == role):
@@ -72,6 +75,8 @@ class GenerateContent(Draft):
         # The REST API has the model in its address, so a body rarely names it.
         self._python = "config" in request or ("model" in request and _REST_ONLY.isdisjoint(request))
         self._options = (request.get("config") or {}) if self._python else request
+        if not isinstance(self._options, Mapping | BaseModel):
+            raise InputError("The request's config must be an object.")
         spellings = ("system_instruction", "systemInstruction")
         present = (name for name in spellings if get(self._options, name) is not None)
         self._name = next(present, spellings[not self._python])

@@ -1,0 +1,1 @@
+"""Where events come from other than an agent's hook command: agent SDKs, and the file system."""

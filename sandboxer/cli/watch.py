@@ -1,0 +1,57 @@
+"""`sandboxer watch`."""
+
+import os
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from sandboxer.cli.fire import show_outcome
+from sandboxer.cli.terminal import ProjectOption, current
+from sandboxer.dispatch import Call
+from sandboxer.errors import InputError
+from sandboxer.outcome import Outcome
+from sandboxer.text import one_line
+
+app = typer.Typer()
+
+
+@app.command()
+def watch(
+    session: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="The conversation whose next request gets the instructions."),
+    ] = None,
+    project: ProjectOption = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print each outcome as JSON, with its file.")
+    ] = False,
+) -> None:
+    """Fire FileChanged for each file that is created, edited or deleted, until interrupted.
+
+    Files that git ignores, and hooks' own writes, fire nothing.
+    """
+    from sandboxer.adapters.files import changes
+
+    terminal = current()
+    root, conversations = terminal.required_project(project), terminal.conversations
+
+    def show(path: str, kind: str, outcome: Outcome) -> None:
+        if as_json:
+            terminal.json({"file_path": path, "change": kind, **outcome.model_dump()})
+            return
+        terminal.say(f"{kind} {one_line(os.path.relpath(path, root), 1000)}")
+        if outcome.runs or outcome.instructions or outcome.notices:
+            show_outcome(outcome, terminal)
+
+    def ready() -> None:
+        terminal.warn(f"Watching {root}. Press Ctrl-C to stop.")
+
+    for path, kind in changes(str(root), terminal.settings, terminal.store.runs, ready):
+        call = Call(root, terminal.settings, terminal.cancellation, on_late=partial(show, path, kind))
+        payload = {"session_id": session, "file_path": path, "event": kind}
+        try:
+            event = conversations.dispatcher.event(call, "FileChanged", payload)
+            show(path, kind, conversations.fire(call, event, named=bool(session)))
+        except InputError as error:
+            terminal.warn(f"error: {path}: {error.message}")
