@@ -3,8 +3,6 @@
 import fcntl
 import os
 import re
-import shutil
-import stat
 import tempfile
 import time
 import unicodedata
@@ -16,6 +14,7 @@ from pathlib import Path
 
 from sandboxer.cancellation import Cancellation
 from sandboxer.errors import InputError
+from sandboxer.folders import remove_tree
 from sandboxer.plugins.code import Code
 from sandboxer.plugins.contents import read_contents
 from sandboxer.plugins.fetch.fetcher import Fetcher
@@ -165,7 +164,7 @@ class Installer:
     def _delete_private_folders(self, name: str) -> None:
         for project in (self._settings.home / "sandboxes").glob("*"):
             if project.is_dir() and not project.is_symlink():
-                delete(project / name)
+                remove_tree(project / name)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -181,23 +180,6 @@ class Installer:
         for copy in list(self.plugins.folder.glob("*/*")):
             with suppress(OSError):
                 if copy not in in_use and time.time() - copy.lstat().st_mtime > KEPT_SECONDS:
-                    delete(copy)
+                    remove_tree(copy)
                     if copy.parent.name != _STAGING:
                         copy.parent.rmdir()
-
-
-def delete(path: Path) -> None:
-    """Follows no link, and also deletes folders that a hook has made read-only."""
-    if not path.is_dir() or path.is_symlink():
-        path.unlink(missing_ok=True)
-        return
-    try:
-        shutil.rmtree(path)
-    except PermissionError:
-        path.chmod(stat.S_IRWXU)
-        for _, folders, _, parent in os.fwalk(path):
-            for folder in folders:
-                # A link is refused here, so that a running hook can't steer this to a folder of the user's.
-                with suppress(OSError, ValueError, NotImplementedError):
-                    os.chmod(folder, stat.S_IRWXU, dir_fd=parent, follow_symlinks=False)
-        shutil.rmtree(path)

@@ -22,6 +22,7 @@ from sandboxer.policy.hosts import normalize_rule, rule_for
 from sandboxer.policy.model import Answer, Layer
 from sandboxer.rehearsal.report import HookReport, Proposal, Report
 from sandboxer.rehearsal.samples import Sample, samples_for, selects, transcript
+from sandboxer.text import redacted
 from sandboxer.workspace import normalize_grant, smallest_write_grant
 
 _SESSION = "rehearsal"
@@ -145,17 +146,7 @@ class _Stage:
             facts |= {"wrote": run.changed, "hosts": list(hosts)}
         secrets = self.trial.source.package.secrets if self.trial.source.package else ()
         plain = {key: facts.pop(key) for key in ("event", "status", "decision", "answers")}
-        return HookReport.model_validate(plain | {key: _hidden(fact, secrets) for key, fact in facts.items()})
-
-
-def _hidden(value: object, secrets: Sequence[str]) -> object:
-    if isinstance(value, dict):
-        return {key: _hidden(item, secrets) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_hidden(item, secrets) for item in value]
-    for secret in secrets:
-        value = value.replace(secret, "[redacted]") if isinstance(value, str) else value
-    return value
+        return HookReport.model_validate(plain | redacted(facts, secrets))
 
 
 def _propose(granting: Granting, reports: list[HookReport], project: Path) -> Proposal | None:
