@@ -19,6 +19,11 @@ INTERRUPTED = 130
 GROUPS = {"hooks": "hooks", "plugin": "plugin", "policy": "policy", "runs": "runs", "image": "image"}
 COMMANDS = {
     "fire": "fire",
+    "hook": "agent_hook",
+    "connect": "connect",
+    "disconnect": "connect",
+    "request": "request",
+    "watch": "watch",
     "exec": "execute",
     "allow": "grants",
     "revoke": "grants",
@@ -29,6 +34,8 @@ COMMANDS = {
     "doctor": "doctor",
     "diagnostics": "doctor",
 }
+# After these, connected agents may have other events to hand over.
+_CHANGING_HOOKS = ("hooks", "plugin")
 
 
 def _show_version(wanted: bool) -> None:
@@ -66,6 +73,8 @@ def run(arguments: Sequence[str], terminal: Terminal) -> int:
     try:
         with terminal:
             code = _command(name).main(list(arguments), prog_name="sandboxer", standalone_mode=False)
+            if name in _CHANGING_HOOKS and (terminal.settings.home / "agents").is_dir():
+                importlib.import_module("sandboxer.cli.connect").refresh(terminal, arguments)
             return code if isinstance(code, int) else 0
     except (Cancelled, typer.Abort):
         return INTERRUPTED

@@ -12,6 +12,12 @@ from typing import Annotated, Literal
 import typer
 
 from sandboxer import __version__
+from sandboxer.agents import survey
+from sandboxer.agents.needs import never_fired
+from sandboxer.agents.profiles import AGENTS
+from sandboxer.agents.record import Connection
+from sandboxer.agents.wiring import is_wired
+from sandboxer.cli.connect import sources_for
 from sandboxer.cli.terminal import JsonOption, ProjectOption, Terminal, current
 from sandboxer.daemon import launcher
 from sandboxer.dispatch import Call
@@ -25,6 +31,8 @@ from sandboxer.store import switches
 from sandboxer.text import size
 
 _LIBRARIES = ("alembic", "docker", "h11", "pydantic", "sqlalchemy", "typer")
+# These quote the user's commands and paths.
+_PRIVATE = ("hooks", "project", "agent", "on the host")
 
 app = typer.Typer()
 
@@ -111,6 +119,25 @@ def _hook_checks(terminal: Terminal, project: Path | None) -> Iterator[Check]:
         yield Check("pause", "note", "sandboxer is paused, so no hook runs.", "sandboxer resume")
 
 
+def _agent_checks(terminal: Terminal, connection: Connection, project: Path | None) -> Iterator[Check]:
+    agent = connection.agent
+    try:
+        notes = list(survey.faults(connection, project))
+        if is_wired(connection):
+            yield Check("agent", "ok", f"{agent.title} is connected, in {connection.file}")
+            notes += never_fired(agent, sources_for(terminal, connection, project))
+        elif connection.file.parent.is_dir() and not notes:
+            yield Check(
+                "agent", "note", f"{agent.title} is not connected.", f"sandboxer connect {agent.name}"
+            )
+        yield from (Check("agent", "note", note.text, note.fix) for note in notes)
+        yield from (
+            Check("on the host", "note", it.text, it.fix) for it in survey.on_host(connection, project)
+        )
+    except SandboxerError as error:
+        yield Check("agent", "note", error.message, error.fix)
+
+
 def _checks(terminal: Terminal, project: Path | None) -> Iterator[Check]:
     try:
         yield Check("state", "ok", str(terminal.store.home))
@@ -123,6 +150,8 @@ def _checks(terminal: Terminal, project: Path | None) -> Iterator[Check]:
     )
     yield from _backend_checks(terminal)
     yield from _hook_checks(terminal, project)
+    for agent in AGENTS.values():
+        yield from _agent_checks(terminal, Connection(agent, terminal.settings), project)
 
 
 @app.command()
@@ -162,7 +191,7 @@ def _tracebacks(log: Path) -> list[str]:
 def diagnostics(as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True) -> None:
     """Print a report to attach to a bug: versions and errors, with no secrets, prompts or output."""
     terminal = current()
-    checks = [check for check in _checks(terminal, None) if check.name not in ("hooks", "project")]
+    checks = [check for check in _checks(terminal, None) if check.name not in _PRIVATE]
     runs = terminal.store.runs.recent(1000) if checks[0].status == "ok" else []
     terminal.json(
         {

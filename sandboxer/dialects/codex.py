@@ -11,7 +11,7 @@ from sandboxer.dialects.common import CommonDialect, plugin_paths, subject
 from sandboxer.dialects.output import Fields, Output
 from sandboxer.dialects.replies import CLAUDE_ANSWERS, SPECIFIC, Answers
 from sandboxer.dialects.syntax import Syntax, member
-from sandboxer.dialects.translation import PATCH_TOOL, response_text
+from sandboxer.dialects.translation import PATCH_INDEX, PATCH_TOOL, response_text
 from sandboxer.events import Event
 from sandboxer.hooks import Hook, Places, Reply
 
@@ -37,6 +37,8 @@ class Codex(ClaudeFamily):
         """Codex has no `if` and no options."""
 
     def matches(self, hook: Hook, event: Event, project: str) -> bool:
+        if PATCH_INDEX in event.payload:  # It has seen the whole patch along with the first file.
+            return False
         name = self.tool(event) if event.type.match_field == "tool_name" else subject(event)
         if name is None or hook.matcher is None or hook.matcher == "*":
             return True

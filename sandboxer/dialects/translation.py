@@ -12,6 +12,8 @@ from sandboxer.errors import InputError
 from sandboxer.events import find_event_type
 
 PATCH_TOOL = "apply_patch"
+PATCH_INDEX = "patch_file_index"
+"""A field of the payloads for a patch's second and later files."""
 EDITORS = ("Edit", "Write", "MultiEdit", "NotebookEdit")
 
 # In every table the agent's name is the key. A name that is missing is the same on both sides.
@@ -222,6 +224,8 @@ def each_to_claude(dialect: str, native: Mapping[str, Any]) -> tuple[str, list[d
     if not isinstance(native.get("tool_name"), str) or not isinstance(native.get("tool_input"), Mapping):
         return kind.name, [payload]
     payloads = [payload | {"tool_name": tool, "tool_input": input} for tool, input in _calls(dialect, native)]
+    for index, later in enumerate(payloads[1:], 1):
+        later[PATCH_INDEX] = index
     if payloads[0]["tool_name"] == "Bash" and "tool_response" in payload:
         output = response_text(payload["tool_response"])
         payloads[0]["tool_response"] = {"stdout": output, "stderr": "", "interrupted": False}

@@ -111,9 +111,18 @@ def as_project(given: str | os.PathLike[str], settings: Settings) -> Path | None
     return None if _holds_home(folder, os.path.realpath(settings.user_home)) else Path(folder)
 
 
+def calls_sandboxer(command: str) -> bool:
+    return _WIRING.search(command) is not None
+
+
 def is_wiring(hook: Hook) -> bool:
     """Whether this is the entry by which an agent calls sandboxer."""
-    return _WIRING.search(hook.label) is not None
+    return hook.kind == "command" and calls_sandboxer(hook.label)
+
+
+def handler_key(hook: Hook) -> tuple[object, ...]:
+    """Equal for copies of one hook in different files."""
+    return hook.event, hook.kind, hook.command, hook.args, hook.matcher, repr(hook.fields.get("if"))
 
 
 def read_own_file(found: HookPath) -> HookFile:
@@ -143,8 +152,14 @@ def load_source(name: str, paths: list[HookPath], agent: str | None, *, skip_nat
             text = f"switches off all {dialect} hooks here."
             problems.append(Problem(switches[-1], "the off switch", text, "Remove it to run them."))
             continue
+        skipped = [found for found in group if skip_native and found.native and dialect == agent]
+        # A moved hook may be back in the agent's file, by a merge or a take-over that was cut short.
+        native = {handler_key(hook) for found in skipped for hook in group[found].hooks if hook.enabled}
         for found, file in group.items():
-            if not (skip_native and found.native and dialect == agent):
+            if found not in skipped:
                 problems += file.problems
-                hooks |= {(found.path, hook.entry): hook for hook in file.hooks if not is_wiring(hook)}
+                ours = (
+                    hook for hook in file.hooks if not is_wiring(hook) and handler_key(hook) not in native
+                )
+                hooks |= {(found.path, hook.entry): hook for hook in ours}
     return Source(name, tuple(hooks.values()), tuple(problems))
