@@ -9,6 +9,7 @@ from sandboxer.daemon import launcher
 from sandboxer.errors import SandboxError
 from sandboxer.sandbox.backends import create
 from sandboxer.settings import Settings
+from tests.databases import fresh_postgres
 from tests.support import IMAGE, Project
 
 BACKENDS = os.environ.get("SANDBOXER_TEST_BACKENDS", "bubblewrap,docker").split(",")
@@ -97,3 +98,13 @@ def project(tmp_path, clean_environment):
     made = Project(tmp_path / "project")
     yield made
     made.close()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, clean_environment):
+    """Runs a test on SQLite, at the default place, and on an empty database of a real PostgreSQL."""
+    if request.param == "sqlite":
+        yield f"sqlite:///{clean_environment / 'state.db'}"
+    else:
+        with fresh_postgres() as url:
+            yield url

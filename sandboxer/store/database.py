@@ -1,79 +1,48 @@
-"""Opening and migrating the database, and translating its errors."""
+"""What the store needs of a database, and the parts that SQLite and PostgreSQL share."""
 
-import fcntl
-import os
-import sqlite3
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError
 
-from sandboxer import locations
 from sandboxer.errors import StoreError
 from sandboxer.store import tables
 
 BUSY_SECONDS = 5.0
+HURRIED_SECONDS = 0.05
+
+# Alembic keeps the migration under way in a global.
+_MIGRATING = threading.Lock()
 
 
-class Database:
-    def __init__(self, home: Path) -> None:
-        self.path = home / "state.db"
-        with self._translated():
-            locations.make_private(home)
-            # SQLite gives its journal files the mode of this one.
-            if not self.path.exists():
-                os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))
-            self._engine = sa.create_engine(
-                "sqlite://", creator=self._connect, poolclass=sa.QueuePool, max_overflow=-1
-            )
-            # The statements that every event runs skip SQLAlchemy, which would cost more than they do.
-            self._direct = self._connect()
-            self._direct_lock = threading.Lock()
-            if self._schema_revision() != tables.SCHEMA_REVISION:
-                self._migrate()
+class Database(ABC):
+    name: str
+    """What messages call it. It never holds a password."""
+    _engine: sa.Engine
+    _driver_errors: tuple[type[Exception], ...]
 
-    def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self.path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
-        connection.execute("PRAGMA synchronous = NORMAL")
-        return connection
+    @abstractmethod
+    def direct(self, statement: str, values: Sequence[object] = (), *, hurried: bool = False) -> list[Any]:
+        """Run one statement, with `?` for each value, as its own transaction.
 
-    def _schema_revision(self) -> str | None:
-        if not self.direct("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'"):
-            return None
-        return next((row[0] for row in self.direct("SELECT version_num FROM alembic_version")), None)
+        The statements that every event runs skip SQLAlchemy, which would cost more than they do.
+        A `hurried` one fails almost at once if the database is locked.
+        """
 
-    def _migrate(self) -> None:
-        from alembic import command
-        from alembic.config import Config
-        from alembic.util import CommandError
+    @abstractmethod
+    def prune_runs(self, max_bytes: int) -> int:
+        """Drop the oldest runs while the log is over its size. Returns the bytes to log until next time."""
 
-        config = Config()
-        config.set_main_option(
-            "script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%")
-        )
-        with open(self.path.with_name("migration.lock"), "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            self.direct("PRAGMA journal_mode = WAL")
-            with self.writing() as connection:
-                config.attributes["connection"] = connection
-                try:
-                    command.upgrade(config, "head")
-                except CommandError as error:
-                    raise StoreError(
-                        f"{self.path} was written by a newer sandboxer ({error}).", "Upgrade sandboxer."
-                    ) from error
+    @abstractmethod
+    def _transaction(self, wait: float) -> AbstractContextManager[sa.Connection]: ...
 
-    def direct(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
-        """Run one statement as its own transaction."""
-        try:
-            with self._direct_lock:
-                return self._direct.execute(statement, values).fetchall()
-        except sqlite3.Error as error:
-            raise self._explain(error) from error
+    @abstractmethod
+    def _explain(self, error: BaseException) -> StoreError: ...
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
@@ -81,10 +50,9 @@ class Database:
             yield connection
 
     @contextmanager
-    def writing(self) -> Iterator[sa.Connection]:
-        """A transaction that holds the write lock from its start, so what it reads stays true."""
-        with self._translated(), self._engine.begin() as connection:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
+    def writing(self, wait: float = BUSY_SECONDS) -> Iterator[sa.Connection]:
+        """A transaction that holds the one write lock from its start, so what it reads stays true."""
+        with self._translated(), self._transaction(wait) as connection:
             yield connection
 
     @contextmanager
@@ -98,9 +66,25 @@ class Database:
         return int(self.direct("SELECT number FROM revision")[0][0])
 
     def close(self) -> None:
-        with self._direct_lock:
-            self._direct.close()
         self._engine.dispose()
+
+    def _migrate(self, wait: float = BUSY_SECONDS) -> None:
+        from alembic import command
+        from alembic.config import Config
+        from alembic.util import CommandError
+
+        config = Config()
+        config.set_main_option(
+            "script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%")
+        )
+        with _MIGRATING, self.writing(wait) as connection:
+            config.attributes["connection"] = connection
+            try:
+                command.upgrade(config, "head")
+            except CommandError as error:
+                raise StoreError(
+                    f"{self.name} was written by a newer sandboxer ({error}).", "Upgrade sandboxer."
+                ) from error
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -108,23 +92,5 @@ class Database:
             yield
         except DBAPIError as error:
             raise self._explain(error.orig or error) from error
-        except sqlite3.Error as error:
+        except self._driver_errors as error:
             raise self._explain(error) from error
-        except OSError as error:
-            raise StoreError(
-                f"{error.filename or self.path} can't be used: {error.strerror}.",
-                "Point SANDBOXER_HOME at a folder of your own.",
-            ) from error
-
-    def _explain(self, error: BaseException) -> StoreError:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
-            return StoreError(f"{self.path} is locked by another program.", "Close that program.")
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-            return StoreError(
-                f"{self.path} is damaged ({error}).",
-                "Run `sandboxer stop`. Restore the file, or move it away to start with no grants or plugins.",
-            )
-        if code == sqlite3.SQLITE_FULL:
-            return StoreError(f"The disk that holds {self.path} is full.", "Free some space.")
-        return StoreError(f"{self.path} can't be used: {error}.")

@@ -1,24 +1,35 @@
 """The run log: which hook ran, under what policy, for how long and with what result."""
 
+import hashlib
 import json
 import os
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
 
-from sandboxer.errors import InputError
+from sandboxer.errors import InputError, StoreError
 from sandboxer.outcome import Run
-from sandboxer.store.database import Database
+from sandboxer.store.database import HURRIED_SECONDS, Database
+from sandboxer.store.spool import Row, Spool
 from sandboxer.store.tables import runs
 
 KEPT_OUTPUT = 16_384
 _COLUMNS = [column.name for column in runs.columns if column.name != "seq"]
 _INSERT = f"INSERT INTO runs ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
-# Small enough that the event which happens to prune isn't held up.
-_PRUNED_AT_ONCE = 200
+# A run is there already if two processes take it in, or if only the answer to its insert was lost.
+_TAKE_IN = sa.text(
+    f"INSERT INTO runs ({', '.join(_COLUMNS)}) VALUES (:{', :'.join(_COLUMNS)}) ON CONFLICT DO NOTHING"
+)
+_TAKEN_AT_ONCE = 200
+# How long runs go straight to the spool after the database has refused one.
+_REST_SECONDS = 1.0
+_BYTES_BETWEEN_TRIES = 2**16
+# PostgreSQL can't index much more than 2,000 bytes.
+_LONGEST_NAME = 500
 
 
 def new_run_id() -> str:
@@ -50,8 +61,12 @@ class LoggedRun(Run):
 
 
 def _storable(text: str) -> str:
-    """A path may hold bytes that are not UTF-8."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+    """A path may hold bytes that are not UTF-8, and be of any length."""
+    if not text.isascii():
+        text = text.encode(errors="backslashreplace").decode()
+    if len(text) > _LONGEST_NAME:
+        return f"{text[: _LONGEST_NAME - 33]}…{hashlib.sha256(text.encode()).hexdigest()[:32]}"
+    return text
 
 
 def _shortened(output: str) -> str:
@@ -62,57 +77,88 @@ def _shortened(output: str) -> str:
 
 
 class RunLog:
-    def __init__(self, database: Database, max_bytes: int) -> None:
-        self._database = database
-        self._max_bytes = max_bytes
+    def __init__(self, database: Database, spool: Spool, max_bytes: int) -> None:
+        self._database, self._spool, self._max_bytes = database, spool, max_bytes
         self._until_check = 0
+        self._refusal: tuple[float, StoreError] | None = None
 
     def add(self, run: Run, when: Circumstances) -> None:
+        """Never waits long: a run that the database won't take is spooled.
+
+        Raises `StoreError`, with words for the user, if the run is not safe on a disk.
+        """
         if max(len(run.stdout), len(run.stderr)) > KEPT_OUTPUT:
             run = run.model_copy(update={"stdout": _shortened(run.stdout), "stderr": _shortened(run.stderr)})
         record = run.model_dump_json(exclude_defaults=True)
-        place = (
-            _storable(when.project),
-            when.session_id,
-            when.event,
-            run.source,
-            run.status,
-            _storable(when.file),
-        )
-        self._database.direct(
-            _INSERT, (run.id, when.started_at, *place, when.digest, when.image, when.policy, record)
-        )
+        place = (when.project, when.session_id, when.event, run.source, run.status, when.file)
+        row = (run.id, when.started_at, *map(_storable, place), when.digest, when.image, when.policy, record)
+        if error := self._insert(row):
+            self._keep(dict(zip(_COLUMNS, row, strict=True)), error)
+            return
         self._until_check -= len(record) + 512
         if self._until_check <= 0:
-            self._until_check = min(self._max_bytes // 16, 2**18)
-            self._prune()
+            # Set first, so that other threads don't start the same work.
+            self._until_check = _BYTES_BETWEEN_TRIES
+            with suppress(StoreError):
+                self._until_check = self._database.prune_runs(self._max_bytes)
+            if self.take_in(batches=1):
+                self._until_check = 0
 
-    def _prune(self) -> None:
-        """Drop the oldest runs while the log is over its size. SQLite uses their pages again."""
-        while self._used_bytes() > self._max_bytes:
-            with self._database.writing() as connection:
-                first, last = (
-                    connection.scalar(sa.select(end(runs.c.seq))) for end in (sa.func.min, sa.func.max)
-                )
-                if first is None or last is None or first == last:
-                    return
-                count = max(1, min(_PRUNED_AT_ONCE, (last - first) // 10))
-                connection.execute(sa.delete(runs).where(runs.c.seq < first + count))
+    def _insert(self, row: tuple[object, ...]) -> StoreError | None:
+        if refusal := self._refusal:
+            if time.monotonic() < refusal[0]:
+                return refusal[1]
+            # The spooled runs are older, so they go first.
+            self._refusal, self._until_check = None, 0
+            self.take_in(batches=1)
+        try:
+            self._database.direct(_INSERT, row, hurried=True)
+        except StoreError as error:
+            self._refusal = time.monotonic() + _REST_SECONDS, StoreError(error.message, error.fix)
+            return error
+        return None
 
-    def _used_bytes(self) -> int:
-        query = (
-            "SELECT (page_count - freelist_count) * page_size "
-            "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
-        )
-        return int(self._database.direct(query)[0][0])
+    def _keep(self, row: Row, error: StoreError) -> None:
+        place = self._spool.put(row)
+        if place == "memory":
+            text = "The run waits in memory, and is lost if sandboxer stops first."
+            raise StoreError(f"{error.message} {text}", error.fix)
+        if place is None:
+            raise StoreError(error.message, error.fix)
+
+    def take_in(self, batches: int | None = None) -> list[str]:
+        """Move spooled runs, of any process, into the database. Returns the ids of those that still wait."""
+        ids = self._spool.ids()
+        with suppress(StoreError, OSError):
+            for _ in range(len(ids) if batches is None else batches):
+                if not (batch := ids[:_TAKEN_AT_ONCE]):
+                    break
+                if rows := self._spool.read(batch):
+                    with self._database.writing(HURRIED_SECONDS) as connection:
+                        connection.execute(_TAKE_IN, [dict.fromkeys(_COLUMNS) | row for row in rows])
+                self._spool.remove(batch)
+                del ids[: len(batch)]
+            if not ids:
+                self._refusal = None
+        return ids
+
+    def close(self) -> None:
+        if self._refusal:
+            self.take_in()
+        self._spool.close()
 
     def recent(self, limit: int, **filters: str | None) -> list[LoggedRun]:
         """Newest first. Filters are columns: `project`, `session_id`, `event`, `source`, `status`."""
-        chosen = [runs.c[name] == _storable(value) for name, value in filters.items() if value is not None]
-        return self._select(sa.select(runs).where(*chosen).order_by(runs.c.seq.desc()).limit(limit))
+        wanted = {name: _storable(value) for name, value in filters.items() if value is not None}
+        waiting = [row for row in self._spool.read(self.take_in()[::-1]) if wanted.items() <= row.items()]
+        chosen = [runs.c[name] == value for name, value in wanted.items()]
+        query = sa.select(runs).where(*chosen).order_by(runs.c.seq.desc()).limit(limit)
+        return self._select(query, waiting[:limit])[:limit]
 
     def find(self, prefix: str) -> LoggedRun:
-        found = self._select(sa.select(runs).where(runs.c.id.between(prefix, prefix + "z")).limit(2))
+        prefix = _storable(prefix)
+        waiting = self._spool.read([name for name in self.take_in() if name.startswith(prefix)][:2])
+        found = self._select(sa.select(runs).where(runs.c.id.between(prefix, prefix + "z")).limit(2), waiting)
         if len(found) != 1:
             amount = "More than one run has" if found else "No run has"
             raise InputError(
@@ -120,9 +166,10 @@ class RunLog:
             )
         return found[0]
 
-    def _select(self, query: sa.Executable) -> list[LoggedRun]:
+    def _select(self, query: sa.Executable, waiting: list[Row]) -> list[LoggedRun]:
         with self._database.reading() as connection:
-            rows = connection.execute(query).mappings().all()
+            stored = map(dict, connection.execute(query).mappings())
+            rows = {row["id"]: row for row in (*waiting, *stored)}.values()
         return [
             LoggedRun.model_validate(
                 {
