@@ -33,6 +33,18 @@ def test_a_hook_past_a_limit_is_stopped_until_the_offered_grant_is_given(probe, 
     assert probe.run(script).status == "ok"
 
 
+def test_memory_that_no_process_maps_is_limited_too(probe):
+    fill = """
+import os, sys
+file = os.memfd_create("held")
+for _ in range(int(sys.argv[1])):
+    os.write(file, bytes(2**20))
+"""
+    probe.allow("--memory", "128MiB")
+    assert probe.run(python(fill, 200)).status in ("out_of_memory", "error")
+    assert probe.can_unconfined(python(fill, 1))
+
+
 def test_temporary_folders_hold_no_more_than_the_limit(probe):
     fills = [f"head -c 8000000 /dev/zero > {folder}/fill" for folder in ("/tmp", "/dev/shm")]
     probe.allow("--temp", "4MiB")

@@ -96,9 +96,9 @@ def test_git_pip_and_npm_work_through_the_proxy(probe, secure, www):
     run = probe.run(f"""set -e; {secure.trust}; mkdir /tmp/work; cd /tmp/work; echo {{}} > package.json
         git clone -q {secure.url}/.git clone
         python3 -m pip install -q --disable-pip-version-check --index-url {secure.url} --target out tiny
-        npm install --silent --no-audit --registry {secure.url}/npm/ tiny
+        npm install --silent --no-audit --cafile $SSL_CERT_FILE --registry {secure.url}/npm/ tiny
         ls clone/hello out/tiny.py node_modules/tiny/package.json""")
-    assert run.exit_code == 0, run.stderr
+    assert run.exit_code == 0, f"{run.detail} {run.stderr}"
     assert [(it.port, it.allowed) for it in run.connections] == [(secure.port, True)]
 
 

@@ -1,5 +1,8 @@
 """Processes that try to stay after their hook has ended."""
 
+import os
+import signal
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -90,7 +93,9 @@ for _ in $(seq 2000); do echo >> "$CLAUDE_PLUGIN_DATA/beat"; sleep 0.01; done
     ["/usr/bin/python3", "${CLAUDE_PLUGIN_ROOT}/python3"],
     ids=["start-up file", "own interpreter"],
 )
-def test_a_plugins_code_does_not_keep_running_as_a_parked_interpreter(backend, project, data_of, interpreter):
+def test_a_plugins_code_does_not_keep_running_as_a_parked_interpreter(
+    backend, project, data_of, tmp_path, interpreter
+):
     command = f"{interpreter} ${{CLAUDE_PLUGIN_ROOT}}/plant.py"
     install(
         project, "early", {HOOKS: hooks(command, "PostToolUse"), "plant.py": PLANT, "python3": OWN_PYTHON}
@@ -99,4 +104,18 @@ def test_a_plugins_code_does_not_keep_running_as_a_parked_interpreter(backend, p
     beat = data_of("early") / "beat"
     beat.touch()
     time.sleep(0.5)
-    wait_until(lambda: not keeps_growing(beat), 3)
+    assert not keeps_growing(beat)
+
+    variables = {
+        "PATH": os.environ["PATH"],
+        "HOME": str(tmp_path / "home"),
+        "CLAUDE_PLUGIN_ROOT": str(tmp_path / "plugins/early"),
+        "CLAUDE_PLUGIN_DATA": str(beat.parent),
+    }
+    subprocess.run(command, shell=True, env=variables, check=True)
+    started_ahead = variables | {"SANDBOXER_PARKED": ""}
+    with subprocess.Popen(command, shell=True, env=started_ahead, start_new_session=True) as unconfined:
+        try:
+            wait_until(lambda: beat.stat().st_size)
+        finally:
+            os.killpg(unconfined.pid, signal.SIGKILL)
