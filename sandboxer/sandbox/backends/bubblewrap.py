@@ -14,6 +14,7 @@ from functools import cached_property
 from pathlib import Path
 
 from sandboxer.errors import SandboxError
+from sandboxer.runner import frames
 from sandboxer.sandbox.backends import seccomp, toolchains
 from sandboxer.sandbox.backends.base import RUNNER_ARGUMENTS, SEND_SECONDS
 from sandboxer.sandbox.backends.cgroups import Cgroups, Confinement
@@ -234,7 +235,7 @@ class Namespace:
         self._stream.sendall(data)
 
     def receive(self) -> bytes:
-        if data := self._stream.recv(2**18):
+        if data := self._stream.recv(frames.CHUNK):
             return data
         raise EOFError
 

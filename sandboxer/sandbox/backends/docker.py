@@ -3,8 +3,6 @@
 import fcntl
 import os
 import re
-import socket
-import struct
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,22 +13,19 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import docker
-import requests
-from docker.errors import APIError, DockerException, NotFound
+from docker.errors import APIError, NotFound
 
 from sandboxer import locations
 from sandboxer.errors import SandboxError, Transient
 from sandboxer.runner.frames import SUPPORT
 from sandboxer.sandbox import image as images
-from sandboxer.sandbox.backends.base import RUNNER_ARGUMENTS, SEND_SECONDS, is_alive
+from sandboxer.sandbox.backends.base import is_alive
+from sandboxer.sandbox.backends.container import ARGUMENTS, ENGINE_FAULTS, Container, shortcut
 from sandboxer.sandbox.bootstrap import building, support_mounts
 from sandboxer.sandbox.spec import TEMP, Mount, Resources, Spec
 from sandboxer.settings import Settings
 
 _API_SECONDS = 20
-_ENGINE_FAULTS = (DockerException, requests.RequestException, OSError)
-_STREAM_HEADER = struct.Struct(">B3xI")
-_STDOUT = 1
 _BORROWED = "/sandboxer/python"
 _NO_PYTHON = re.compile(r"python3.{0,40}not found")
 
@@ -86,7 +81,7 @@ class Docker:
             yield
         except APIError as error:
             raise Transient(f"Docker could not start the sandbox: {error.explanation}") from error
-        except _ENGINE_FAULTS as error:
+        except ENGINE_FAULTS as error:
             raise self._unreachable(error) from error
 
     def _unreachable(self, error: Exception) -> SandboxError:
@@ -162,21 +157,34 @@ class Docker:
             images.follow_build(steps, progress)
         return tag
 
-    def start(self, spec: Spec, progress: Callable[[str], None]) -> "Container":
+    def start(self, spec: Spec, progress: Callable[[str], None]) -> Container:
         image = spec.image or images.default_tag()
         with self._translated():
             if image not in self._without_python:
                 try:
-                    return self._launch(spec, image, ("python3", *RUNNER_ARGUMENTS))
+                    return self._start_runner(spec, image, ("python3",))
                 except APIError as error:
                     if not _NO_PYTHON.search(str(error.explanation)):
                         raise
                     self._without_python.add(image)
             mounts = (*spec.mounts, Mount(str(self._borrow_python(spec, progress)), _BORROWED))
             python = (f"{_BORROWED}/ld.so", "--library-path", f"{_BORROWED}/lib", f"{_BORROWED}/bin/python3")
-            return self._launch(replace(spec, mounts=mounts), image, (*python, *RUNNER_ARGUMENTS))
+            return self._start_runner(replace(spec, mounts=mounts), image, python)
 
-    def _launch(self, spec: Spec, image: str, command: tuple[str, ...]) -> "Container":
+    def _start_runner(self, spec: Spec, image: str, python: tuple[str, ...]) -> Container:
+        same_kernel = self._info.get("KernelVersion") == os.uname().release
+        with shortcut(self._home, possible=same_kernel) as offered:
+            container = self._launch(
+                replace(spec, mounts=(*spec.mounts, *offered.mounts)), image, (*python, *ARGUMENTS)
+            )
+            try:
+                container.choose_stream(offered)
+            except BaseException:
+                container.destroy()
+                raise
+        return container
+
+    def _launch(self, spec: Spec, image: str, command: tuple[str, ...]) -> Container:
         api = self._api
         container = Container(
             api, api.create_container_from_config(self._config(spec, image, command))["Id"], image
@@ -269,63 +277,3 @@ class Docker:
     def close(self) -> None:
         if self._client:
             self._client.close()
-
-
-class Container:
-    def __init__(self, api: Any, name: str, image: str) -> None:
-        self._api = api
-        self.name = name[:12]
-        self.image: str | None = image
-        self._buffer = bytearray()
-        self._stderr = b""
-        self._socket: socket.socket | None = None
-
-    def attach(self) -> None:
-        streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
-        wrapped = self._api.attach_socket(self.name, params=streams)
-        self._response = wrapped._response
-        self._socket = self._stream = getattr(wrapped, "_sock", wrapped)
-        self._stream.settimeout(SEND_SECONDS)
-
-    def fileno(self) -> int:
-        return int(self._stream.fileno())
-
-    def send(self, data: bytes) -> None:
-        self._stream.sendall(data)
-
-    def receive(self) -> bytes:
-        """Docker sends both output streams on the one socket, in frames of its own."""
-        data = self._stream.recv(2**18)
-        if not data:
-            raise EOFError
-        buffer, output = self._buffer, b""
-        buffer += data
-        while len(buffer) >= _STREAM_HEADER.size:
-            stream, length = _STREAM_HEADER.unpack_from(buffer)
-            end = _STREAM_HEADER.size + length
-            if end > len(buffer):
-                break
-            if stream == _STDOUT:
-                output += buffer[_STREAM_HEADER.size : end]
-            else:
-                self._stderr = (self._stderr + buffer[_STREAM_HEADER.size : end])[-2000:]
-            del buffer[:end]
-        return output
-
-    def complaint(self) -> str:
-        return self._stderr.decode(errors="replace")
-
-    def destroy(self) -> None:
-        # Docker stops sending to a container that it has removed, but hangs on one whose output is unread.
-        if stream := self._socket:
-            self._socket = None
-            with suppress(OSError):
-                stream.shutdown(socket.SHUT_RDWR)
-            self._response.close()
-            stream.close()
-        with suppress(*_ENGINE_FAULTS):
-            try:
-                self._api.remove_container(self.name, force=True, v=True)
-            except APIError as error:
-                if error.status_code == 409:  # It has exited, and Docker is removing it already.
-                    self._api.wait(self.name, timeout=5, condition="removed")
