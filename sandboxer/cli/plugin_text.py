@@ -1,7 +1,11 @@
-"""Reviews and updates of plugins as text. Nothing that a plugin would run is ever shortened."""
+"""Reviews and updates of plugins as text. Nothing that a plugin would run is ever left out."""
 
+import posixpath
 import shlex
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from sandboxer.plugins.changes import Changes, Difference
@@ -10,6 +14,7 @@ from sandboxer.plugins.review import HookReview, OptionReview, Requirement, Revi
 from sandboxer.text import one_line, size
 
 _MOST_LISTED = 12
+_LONG_BEGINNING = 300
 
 
 def field(label: str, value: object, indent: int = 4) -> str:
@@ -49,19 +54,66 @@ def _heading(review: Review) -> Iterator[str]:
     yield from (field(label, value, 2) for label, value in facts.items() if value)
 
 
-def _hook(hook: HookReview, sign: str = "") -> Iterator[str]:
+def _command(hook: HookReview) -> str:
+    return hook.command if hook.args is None else shlex.join((hook.command, *hook.args))
+
+
+def _hook(hook: HookReview, sign: str = "", *, begins: tuple[int, int] | None = None) -> Iterator[str]:
+    """`begins` is the number of an earlier hook, and how many characters of its command this one repeats."""
     marks = [hook.dialect]
     marks += [f"{hook.timeout:g} s"] if hook.timeout else []
     marks += ["in the background"] * hook.background + ["switched off"] * (not hook.enabled)
     yield f"  {sign}{_flat(hook.event)} ({', '.join(marks)})"
+    command = {hook.type: _command(hook)}
+    if begins:
+        number, length = begins
+        command = {"begins": f"with the first {length:,} characters of hook {number}"}
+        command["goes on"] = _command(hook)[length:]
     facts = {
         "matcher": hook.matcher,
         "if": hook.condition,
-        hook.type: hook.command if hook.args is None else shlex.join((hook.command, *hook.args)),
+        **command,
         "with": "\n".join(hook.settings),
-        "scripts": some(list(hook.scripts)),
+        "scripts": ", ".join(hook.launches),
     }
     yield from (field(label, value) for label, value in facts.items() if value)
+
+
+def _shared_words(first: str, second: str) -> int:
+    """The length of the words that both begin with. The last word is never among them."""
+    pairs = zip(first.split(" ")[:-1], second.split(" ")[:-1], strict=False)
+    return sum(len(word) + 1 for word, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+
+def _hooks(hooks: list[HookReview]) -> Iterator[str]:
+    """What hooks repeat is shown once, so that what sets each apart can be seen."""
+    whole: deque[tuple[int, str]] = deque(maxlen=_MOST_LISTED)
+    for number, hook in enumerate(hooks, 1):
+        command = _command(hook)
+        shared = {other: _shared_words(text, command) for other, text in whole}
+        begins = max(shared.items(), key=lambda item: item[1], default=None)
+        if not begins or begins[1] < max(_LONG_BEGINNING, len(command) // 2):
+            begins = None
+            whole.append((number, command))
+        yield from _hook(hook, f"{number}. ", begins=begins)
+
+
+def _merged(hooks: list[HookReview]) -> list[HookReview]:
+    """Agents that share a hook file share its entries. A hook that one agent has twice stays two."""
+    seen: Counter[HookReview] = Counter()
+    agents: dict[tuple[HookReview, int], list[str]] = {}
+    for hook in hooks:
+        seen[hook] += 1
+        agents.setdefault((replace(hook, dialect=""), seen[hook]), []).append(hook.dialect)
+    return [replace(hook, dialect=" and ".join(names)) for (hook, _), names in agents.items()]
+
+
+def _further_code(hooks: list[HookReview]) -> Iterator[str]:
+    launched = {name for hook in hooks for name in hook.launches}
+    folders: dict[str, list[str]] = {}
+    for name in sorted({name for hook in hooks for name in hook.scripts} - launched):
+        folders.setdefault(posixpath.dirname(name), []).append(name)
+    return (f"  {', '.join(names)}" for names in folders.values())
 
 
 def _requirement(requirement: Requirement, sign: str = "") -> Iterator[str]:
@@ -98,11 +150,13 @@ def _problems(review: Review) -> Iterator[str]:
 
 def review_text(review: Review) -> str:
     several = len({hook.dialect for hook in review.hooks} - {"lyna"}) > 1
-    hooks = f"Hooks ({len(review.hooks)}{'; an event runs those of one agent' if several else ''})"
+    merged = _merged(review.hooks)
+    hooks = f"Hooks ({len(merged)}{'; an event runs those of one agent' if several else ''})"
     needs = "Requirements" + (" (packages are installed)" if review.dependencies_installed else "")
     lines = (
         *_heading(review),
-        *section(hooks, [line for hook in review.hooks for line in _hook(hook)] or ["  None."]),
+        *section(hooks, list(_hooks(merged)) or ["  None."]),
+        *section("Code that those scripts name", _further_code(merged)),
         *section(needs, (line for need in review.requirements for line in _requirement(need))),
         *section("Options", (line for option in review.options for line in _option(option))),
         *section(

@@ -49,7 +49,7 @@ def changes_between(old: Review | None, old_files: Listing, new: Review, new_fil
         _difference(old_files, new_files),
         [name for name, file in new_files.items() if old_files.get(name, file) != file],
         [name for name in scripts if old_files.get(name) != new_files[name]],
-        _difference(old.hooks, new.hooks),
+        _difference(*([replace(hook, scripts=()) for hook in review.hooks] for review in (old, new))),
         _difference(old.requirements, new.requirements),
         _difference(old.options, new.options),
         _difference(old.not_contained, new.not_contained),

@@ -12,13 +12,14 @@ from sandboxer.sources.scripts import head, mentions_transcript, named_files
 _ROOTS = ("CLAUDE_PLUGIN_ROOT", "PLUGIN_ROOT", "CURSOR_PLUGIN_ROOT", "COPILOT_PLUGIN_ROOT", "extensionPath")
 _FROM_ROOT = re.compile(rf"""\$\{{?(?:{"|".join(_ROOTS)})\}}?"?/([\w./-]+\.\w+)(?![^\s"';|&)])""")
 _NOT_CODE = re.compile(
-    r"\.(md|mdx|mdc|markdown|txt|rst|adoc|html?|jsonl?|lock|svg|png|jpe?g|gif|pdf)$"
+    r"\.(md|mdx|mdc|markdown|txt|rst|adoc|html?|jsonl?|lock|toml|ya?ml|gitignore|svg|png|jpe?g|gif|pdf)$"
     r"|(^|/)(readme|licen[cs]e|changelog|notice)$",
     re.IGNORECASE,
 )
 _TESTS = re.compile(r"(^|/)(tests?|__tests__|docs?|\.github)/|\.(test|spec)\.\w+$")
 _PATH = re.compile(rb"[\w.@-]{0,100}(?:/[\w.@-]{1,100}){1,12}|[\w-]{1,100}\.\w{1,4}\b")
 _IMPORT = re.compile(rb"^[ \t]*(?:from|import)[ \t]+\.*([\w.]+)", re.MULTILINE)
+_COMMENT = re.compile(rb"^[ \t]*+(?:#|//|/?\*\*?) (?!.*\*/[ \t]*\S).*", re.MULTILINE)
 _ENDINGS = ("", ".js", ".cjs", ".mjs", ".ts", ".py", "/index.js")
 _LARGEST_FOLLOWED = 2**19
 _PROGRAMS = (
@@ -35,6 +36,10 @@ _LOOKED_FOR = re.compile(
     r"""\(\s*+\[?\s*+["'`](\w[\w.+-]*)["'` ]""",
     re.MULTILINE,
 )
+# A subcommand or an option comes next, which sets it apart from a list of names.
+_ARGUMENT_LIST = re.compile(rf"""\[\s*+["']({"|".join(_PROGRAMS.split())})["'],\s*+["'](?:-|run["'])""")
+_FUNCTION = re.compile(r"^[ \t]*+(?:function )?(\w++) ?\(\)", re.MULTILINE)
+_WINDOWS_ONLY = {"cmd", "cygpath", "powershell", "py", "taskkill", "tasklist", "where", "wslpath"}
 _SHEBANG = re.compile(r"#![ \t]*(?:\S*/env[ \t]+(?:-S[ \t]+)?|\S*/)([\w.-]+)")
 _CREDENTIAL = re.compile(
     r"""(?:\$\{?|env\.|(?:env|environ|get|getenv)[\[(]["'])([A-Z][A-Z0-9_]{0,60}_(?:KEY|TOKEN|SECRET|PASSWORD))\b"""
@@ -48,6 +53,7 @@ class Code:
         self._root = root
         self._files = files
         self._references: dict[str, list[str]] = {}
+        self._commands: dict[str, tuple[set[str], set[str]]] = {}
 
     def launched(self, hook: Hook) -> list[str]:
         """The files that a hook's command names."""
@@ -62,7 +68,10 @@ class Code:
         beside = [
             posixpath.join(folder, word.strip("\"'")) for folder in folders for word in hook.label.split()
         ]
-        return [name for name in dict.fromkeys(names + beside) if name in self._files]
+        # Inline code may find the root itself, and join it to a relative path.
+        inline = _PATH.findall(hook.label.encode(errors="replace")) if "PLUGIN_ROOT" in hook.label else []
+        joined = [name for name in map(bytes.decode, inline) if "/" in name]
+        return [name for name in dict.fromkeys(names + beside + joined) if name in self._files]
 
     def reached(self, scripts: Iterable[str]) -> list[str]:
         """These scripts, and the code that they name or import, however indirectly."""
@@ -78,7 +87,7 @@ class Code:
     def _named_in(self, name: str) -> Iterator[str]:
         if self._files[name].size > _LARGEST_FOLLOWED:
             return
-        text = head(self._root / name)
+        text = self._code(name)
         modules = (
             [module.replace(b".", b"/") for module in _IMPORT.findall(text)] if name.endswith(".py") else []
         )
@@ -107,23 +116,34 @@ class Code:
     def _runs(self, name: str) -> bool:
         return self._files[name].kind == "executable"
 
+    def _code(self, name: str) -> bytes:
+        """Without comment lines, which name installers, tests and programs that never run."""
+        return _COMMENT.sub(b"", head(self._root / name)[:_LARGEST_FOLLOWED])
+
     def _text(self, name: str) -> str:
-        return head(self._root / name)[:_LARGEST_FOLLOWED].decode(errors="replace")
+        return self._code(name).decode(errors="replace")
 
     def programs(self, hooks: list[Hook]) -> list[str]:
         """Interpreters, programs that the code looks for or spawns, and well-known ones in shell text."""
         found = {name for hook in hooks if hook.kind == "command" for name in _COMMAND.findall(hook.label)}
         found.update(*(names for hook in hooks for names in _LOOKED_FOR.findall(hook.label)))
+        others = {"", "sh", *_WINDOWS_ONLY}
         for name in self.of_hooks(hooks):
-            text = self._text(name)
-            found.update(*_LOOKED_FOR.findall(text))
-            interpreter = (
-                match[1] if (match := _SHEBANG.match(text)) else "sh" if name.endswith(".sh") else ""
-            )
-            found.add(interpreter)
-            if interpreter.endswith("sh"):
-                found.update(_COMMAND.findall(re.sub(r"(?m)^[ \t]*#.*", "", text)))
-        return sorted(found - {"", "sh"})
+            if name not in self._commands:
+                self._commands[name] = self._commands_in(name)
+            called, defined = self._commands[name]
+            found |= called
+            others |= defined
+        return sorted(name for name in found - others if not name.endswith(".exe"))
+
+    def _commands_in(self, name: str) -> tuple[set[str], set[str]]:
+        """What a file calls, and the shell functions that it defines, which `command -v` also finds."""
+        text = self._text(name)
+        interpreter = match[1] if (match := _SHEBANG.match(text)) else "sh" if name.endswith(".sh") else ""
+        called = {interpreter, *_ARGUMENT_LIST.findall(text)}.union(*_LOOKED_FOR.findall(text))
+        if not interpreter.endswith("sh"):
+            return called, set()
+        return called.union(_COMMAND.findall(text)), set(_FUNCTION.findall(text)) - set(_PROGRAMS.split())
 
     def credentials(self, hooks: list[Hook]) -> list[str]:
         """Variables that the hooks read and that seem to hold a secret."""

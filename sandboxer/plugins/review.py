@@ -29,8 +29,10 @@ class HookReview:
     background: bool
     settings: tuple[str, ...]
     """The entry's other fields that bear on what runs."""
+    launches: tuple[str, ...]
+    """The plugin's files that the command names."""
     scripts: tuple[str, ...]
-    """The plugin's files that the command names, then the code that those name."""
+    """Those, then the code that they name."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +118,7 @@ def _author(author: object) -> str | None:
 
 
 def _hook(hook: Hook, code: Code) -> HookReview:
-    fields = hook.fields
+    fields, launches = hook.fields, code.launched(hook)
     return HookReview(
         hook.dialect,
         hook.native_event or hook.event,
@@ -131,7 +133,8 @@ def _hook(hook: Hook, code: Code) -> HookReview:
         tuple(
             f"{key}: {fields[key]}" for key in ("shell", "cwd", "env", "headers", "input") if fields.get(key)
         ),
-        tuple(code.reached(code.launched(hook))),
+        tuple(launches),
+        tuple(code.reached(launches)),
     )
 
 

@@ -83,3 +83,39 @@ def test_only_code_counts_as_reading_the_transcript(user, tmp_path, files, reads
 def test_a_script_that_cannot_start_is_named(user, tmp_path, command, problems):
     review = user.review(write(tmp_path / "p", plugin_files(command=command) | {"plain.sh": "true"}))
     assert [problem.partition(". ")[0].rstrip(".") for problem in review["problems"]] == problems
+
+
+def test_scripts_are_found_behind_inline_code_and_not_in_comments(user, tmp_path):
+    inline = "node -e \"require(process.env.CLAUDE_PLUGIN_ROOT + '/' + process.argv[1])\" lib/a.js"
+    files = plugin_files(command=inline) | {
+        "lib/a.js": "// Set up by install.sh\n/* see */ require('./b')\nrun(['uv', 'run'], ['perl', 'ruby'])",
+        "lib/b.js": "run('lib/c.sh')",
+        "lib/c.sh": "lock() { :; }\ncommand -v lock\ncommand -v cygpath",
+        "install.sh": "curl x",
+    }
+    review = user.review(write(tmp_path / "p", files))
+    assert review["hooks"][0]["scripts"] == ["lib/a.js", "lib/b.js", "lib/c.sh"]
+    assert [need["name"] for need in review["requirements"]] == ["node", "uv"]
+
+
+def test_every_script_is_listed_however_many(user, tmp_path):
+    names = [f"lib/part{number}.sh" for number in range(40)]
+    files = (
+        plugin_files(command=RUN)
+        | dict.fromkeys(names, "")
+        | {"hooks/run.sh": "#!/bin/sh\n" + " ".join(names)}
+    )
+    text = user.plugin("review", write(tmp_path / "p", files)).out
+    assert all(text.count(name) == 1 for name in names)
+
+
+def test_what_hooks_repeat_is_shown_once_and_no_difference_is_lost(user, tmp_path):
+    preamble = "echo " + "a" * 400 + "; "
+    commands = [preamble + "one", preamble + "one", preamble + "two", preamble.replace("aa;", "ab;") + "one"]
+    document = {"hooks": {"Stop": [hooks(command, "Stop")["hooks"]["Stop"][0] for command in commands]}}
+    files = plugin_files() | {HOOKS: document, "codex.json": document}
+    files[".codex-plugin/plugin.json"] = {"name": "guard", "hooks": "./codex.json"}
+    text = user.plugin("review", write(tmp_path / "p", files)).out
+    assert text.count("Stop (claude and codex)") == 4
+    assert text.count(preamble) == 1 and text.count("the first 407 characters of hook 1") == 2
+    assert "goes on      two" in text and commands[3] in text
