@@ -21,6 +21,12 @@ from sandboxer.rehearsal.report import HookReport, Proposal, Report
 from sandboxer.rehearsal.samples import Sample
 from sandboxer.text import one_line
 
+_LABEL_END = 110
+_ONLY_THESE_EVENTS = (
+    "A hook that waits for a certain file or prompt may need more: "
+    "rehearse it again with that file in place, or with --events."
+)
+
 
 def call_of(terminal: Terminal, project: Path | None) -> Call:
     return Call(project, terminal.settings, terminal.cancellation)
@@ -56,14 +62,20 @@ def grant_proposal(terminal: Terminal, plugin: Plugin, project: Path, proposal: 
     granting.allow(granting.normalized(layer), plugin.digest)
 
 
-def _hook(report: HookReport) -> Iterator[str]:
+def _label(command: str) -> str:
+    """Hooks that share a long preamble differ at the end. The review has the whole command."""
+    flat = " ".join(command.split())
+    return flat if len(flat) <= 2 * _LABEL_END else f"{flat[:40]} … {flat[-_LABEL_END:]}"
+
+
+def _hook(report: HookReport, told: set[str]) -> Iterator[str]:
     verdict = (
         report.status if report.decision in ("proceed", "block") else f"{report.status}, {report.decision}"
     )
     took = f" ({report.duration_ms:,.0f} ms)" if report.duration_ms else ""
     yield f"\n{one_line(f'{report.event} {report.subject}')}: {verdict}{took}"
     facts = {
-        "hook": report.hook,
+        "hook": _label(report.hook),
         "reason": one_line(report.reason or "", 300),
         "instructs": "\n".join(one_line(text, 300) for text in report.instructions),
         "tells you": "\n".join(one_line(text, 300) for text in report.messages),
@@ -71,10 +83,10 @@ def _hook(report: HookReport) -> Iterator[str]:
         "wrote": some(report.wrote),
         "tried": some(report.hosts),
         "answered": some(report.answers),
-        "lacks": some(report.missing_programs),
     }
     yield from (field(label, value, 2) for label, value in facts.items() if value)
-    for notice in report.notices:
+    for notice in (notice for notice in report.notices if notice.text not in told):
+        told.add(notice.text)
         yield field("notice", notice.text, 2)
         if notice.fix:
             yield field("fix", notice.fix, 2)
@@ -83,13 +95,20 @@ def _hook(report: HookReport) -> Iterator[str]:
 def report_text(report: Report) -> str:
     place = f"a copy of {report.project}" if report.project else "an empty folder, since this is no project"
     lines = [f"Rehearsed {report.plugin} with no network, in {place}."]
-    lines += [line for hook in report.hooks for line in _hook(hook)]
+    told: set[str] = set()
+    lines += [line for hook in report.hooks for line in _hook(hook, told)]
+    if missing := sorted({name for hook in report.hooks for name in hook.missing_programs}):
+        lines += section("Programs that its code names and the sandbox lacks", [f"  {', '.join(missing)}"])
+    if report.home_files:
+        title = "Kept in its private home, which nothing outside its sandbox reads"
+        lines += section(title, [f"  {some(report.home_files)}"])
     lines += section("Problems", (f"  {one_line(problem, 1000)}" for problem in report.problems))
     if report.grant:
         warnings = (f"  warning: {warning}" for warning in report.grant.warnings)
         lines += section("The smallest grant for what it did:", [f"  {report.grant.command}", *warnings])
     elif any(hook.status != "skipped" for hook in report.hooks):
         lines.append("\nIt tried no write, host or answer that a grant would allow.")
+        lines.append(_ONLY_THESE_EVENTS)
     else:
         lines.append("\nNo hook ran.")
     return "\n".join(lines)

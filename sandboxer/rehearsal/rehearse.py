@@ -31,6 +31,8 @@ _FIRST = ("Setup", "SessionStart", "UserPromptSubmit", "PreSend", "PostSend", "P
 _ORDER = {name: place for place, name in enumerate(_FIRST)} | {"Stop": 100, "SessionEnd": 101}
 _CREATE = '[ -e "$1" ] || { mkdir -p "${1%/*}" && cat > "$1"; }'
 _ABSENT = 'for name; do command -v "$name" > /dev/null || echo "$name"; done'
+_STAGED = "git -c core.fsmonitor= ls-files --stage | cksum"
+_HOME_FILES = "cd && find . -maxdepth 4 -type f ! -path './.cache/*' ! -path './.npm/*' | head -n 1000"
 _LACKED = re.compile(r"needs the program `([^`]+)`")
 _ANSWERS = get_args(Answer)
 
@@ -55,10 +57,10 @@ def rehearse(
             stack.callback(dispatcher.close_project, project)
         (scratch / "sample.jsonl").write_text(transcript(_SESSION, str(project)))
         trial = stack.enter_context(dispatcher.trial(replace(call, project=project), source, rehearse=True))
-        stage = _Stage(
-            trial, plugin, project, scratch / "sample.jsonl", _absent_programs(trial, plugin, hooks)
-        )
+        absent = _absent_programs(trial, plugin, hooks)
+        stage = _Stage(trial, plugin, project, scratch / "sample.jsonl", absent, _ask(trial, _STAGED))
         reports = list(stage.play_samples(hooks) if given is None else stage.play(hooks, given))
+        home_files = sorted("~" + name[1:] for name in _ask(trial, _HOME_FILES).splitlines())
         grant = _propose(Granting(dispatcher, trial.call, source, everywhere=False), reports, project)
     problems = [str(problem).replace(f"{plugin.root}/", "") for problem in source.problems]
     problems += [
@@ -66,8 +68,18 @@ def rehearse(
         for sample in given or ()
         if not any(selects(hook, sample, project) for hook in hooks)
     ]
-    where = str(call.project) if call.project else None
-    return Report(plugin=plugin.name, project=where, hooks=reports, problems=problems, grant=grant)
+    return Report(
+        plugin=plugin.name,
+        project=str(call.project) if call.project else None,
+        hooks=reports,
+        home_files=redacted(home_files, source.package.secrets if source.package else ()),
+        problems=problems,
+        grant=grant,
+    )
+
+
+def _ask(trial: Trial, script: str, *arguments: str) -> str:
+    return trial.execute(["/bin/sh", "-c", script, "sh", *arguments]).process.stdout.decode(errors="replace")
 
 
 def _absent_programs(trial: Trial, plugin: Plugin, hooks: list[Hook]) -> dict[Hook, list[str]]:
@@ -75,7 +87,7 @@ def _absent_programs(trial: Trial, plugin: Plugin, hooks: list[Hook]) -> dict[Ho
     code = Code(plugin.root, plugin.record.files)
     wanted = {hook: code.programs([hook]) for hook in hooks}
     names = sorted({name for names in wanted.values() for name in names})
-    absent = trial.execute(["/bin/sh", "-c", _ABSENT, "sh", *names]).process.stdout.decode().split()
+    absent = _ask(trial, _ABSENT, *names).split()
     return {hook: [name for name in names if name in absent] for hook, names in wanted.items()}
 
 
@@ -86,6 +98,8 @@ class _Stage:
     project: Path
     transcript: Path
     absent: dict[Hook, list[str]]
+    staged: str
+    """A checksum of the entries in git's index."""
 
     def play_samples(self, hooks: list[Hook]) -> Iterator[HookReport]:
         for hook in sorted(hooks, key=lambda hook: _ORDER.get(hook.event, len(_FIRST))):
@@ -119,6 +133,14 @@ class _Stage:
         alone = replace(self.trial, source=replace(self.trial.source, hooks=(hook,), problems=()))
         return self._report(hook, sample, alone.fire(sample.event, usual | sample.payload))
 
+    def _needed(self, changed: list[str]) -> list[str]:
+        """`git status` rewrites the index if it can, and works as well if it can't."""
+        if ".git/index" in changed:
+            before, self.staged = self.staged, _ask(self.trial, _STAGED)
+            if before == self.staged:
+                return [path for path in changed if path != ".git/index"]
+        return changed
+
     def _report(self, hook: Hook, sample: Sample, outcome: Outcome) -> HookReport:
         fixes = " ".join(notice.fix or "" for notice in outcome.notices)
         lacked = [name for notice in outcome.notices for name in _LACKED.findall(notice.text)]
@@ -143,7 +165,7 @@ class _Stage:
                 include={"status", "exit_code", "duration_ms", "stdout", "stderr", "refused"}
             )
             hosts = dict.fromkeys(rule_for(attempt.host, attempt.port) for attempt in run.connections)
-            facts |= {"wrote": run.changed, "hosts": list(hosts)}
+            facts |= {"wrote": self._needed(run.changed), "hosts": list(hosts)}
         secrets = self.trial.source.package.secrets if self.trial.source.package else ()
         plain = {key: facts.pop(key) for key in ("event", "status", "decision", "answers")}
         return HookReport.model_validate(plain | redacted(facts, secrets))

@@ -50,5 +50,7 @@ class Report(BaseModel):
     project: str | None
     """None if an empty folder stood in for one."""
     hooks: list[HookReport]
+    home_files: list[str] = []
+    """What the hooks left in their private home, where the plugin's skills and commands won't find it."""
     problems: list[str]
     grant: Proposal | None

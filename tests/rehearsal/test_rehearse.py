@@ -1,7 +1,7 @@
 import json
 import shlex
 
-from tests.plugins.building import HOOKS, MANIFEST, git, hooks, plugin_files, serving, write
+from tests.plugins.building import HOOKS, MANIFEST, commit, git, hooks, plugin_files, serving, write
 
 ALLOW = {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "allow"}}
 
@@ -87,3 +87,21 @@ def test_a_rehearsal_shows_no_secret_and_no_escape(host, tmp_path):
     source = write(tmp_path / "p", plugin_files(command=command, userConfig={"token": {"sensitive": True}}))
     out = host.plugin("test", source, "--option", "token=hunter2").out
     assert "got [redacted]" in out and "hunter" not in out and "\x1b" not in out
+
+
+def test_looking_at_git_needs_no_grant_and_staging_does(host, tmp_path):
+    commit(host.cwd, {"a.txt": "a"})
+    look = hooks("git status --short")
+    assert host.plugin("test", plugin(tmp_path, look), "--json").json["grant"] is None
+    unstage = hooks("git rm -q --cached a.txt", "Stop")
+    report = host.plugin("test", plugin(tmp_path, look, unstage), "--json").json
+    assert [hook["wrote"] for hook in report["hooks"]] == [[], [".git/index"]]
+    assert report["grant"]["write"] == [".git"]
+
+
+def test_state_in_the_private_home_is_named_and_a_missing_program_only_once(host, tmp_path):
+    command = "command -v no-such-tool; mkdir -p ~/.claude ~/.cache; touch ~/.claude/queue ~/.cache/x"
+    write(tmp_path / "p", {"run.sh": command})
+    run = "sh ${CLAUDE_PLUGIN_ROOT}/run.sh"
+    out = host.plugin("test", plugin(tmp_path, hooks(run), hooks(run, "Stop"))).out
+    assert "\n  ~/.claude/queue\n" in out and out.count("no-such-tool") == 1
