@@ -2,7 +2,7 @@
 
 Attach works everywhere, but passes each message through two other processes. So the container's first
 process tries a socket of ours that is mounted into it, and the stream moves there if it can: on Linux, but
-not across the virtual machine of Docker Desktop. That socket is gone before any hook runs.
+not in gVisor or the virtual machine of Docker Desktop. That socket is gone before any hook runs.
 """
 
 import os

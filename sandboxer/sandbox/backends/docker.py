@@ -172,7 +172,8 @@ class Docker:
             return self._start_runner(replace(spec, mounts=mounts), image, python)
 
     def _start_runner(self, spec: Spec, image: str, python: tuple[str, ...]) -> Container:
-        same_kernel = self._info.get("KernelVersion") == os.uname().release
+        runtime = self._environ.get("SANDBOXER_RUNTIME") or self._info.get("DefaultRuntime")
+        same_kernel = runtime in ("runc", "crun") and self._info.get("KernelVersion") == os.uname().release
         with shortcut(self._home, possible=same_kernel) as offered:
             container = self._launch(
                 replace(spec, mounts=(*spec.mounts, *offered.mounts)), image, (*python, *ARGUMENTS)
