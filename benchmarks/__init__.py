@@ -1,0 +1,1 @@
+"""Benchmarks. `scripts/benchmark` runs them; docs/performance.md has the method."""
