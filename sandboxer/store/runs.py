@@ -60,7 +60,7 @@ class LoggedRun(Run):
     policy: dict[str, Any] | None
 
 
-def _storable(text: str) -> str:
+def storable(text: str) -> str:
     """A path may hold bytes that are not UTF-8, and be of any length."""
     if not text.isascii():
         text = text.encode(errors="backslashreplace").decode()
@@ -91,7 +91,7 @@ class RunLog:
             run = run.model_copy(update={"stdout": _shortened(run.stdout), "stderr": _shortened(run.stderr)})
         record = run.model_dump_json(exclude_defaults=True)
         place = (when.project, when.session_id, when.event, run.source, run.status, when.file)
-        row = (run.id, when.started_at, *map(_storable, place), when.digest, when.image, when.policy, record)
+        row = (run.id, when.started_at, *map(storable, place), when.digest, when.image, when.policy, record)
         if error := self._insert(row):
             self._keep(dict(zip(_COLUMNS, row, strict=True)), error)
             return
@@ -149,14 +149,14 @@ class RunLog:
 
     def recent(self, limit: int, **filters: str | None) -> list[LoggedRun]:
         """Newest first. Filters are columns: `project`, `session_id`, `event`, `source`, `status`."""
-        wanted = {name: _storable(value) for name, value in filters.items() if value is not None}
+        wanted = {name: storable(value) for name, value in filters.items() if value is not None}
         waiting = [row for row in self._spool.read(self.take_in()[::-1]) if wanted.items() <= row.items()]
         chosen = [runs.c[name] == value for name, value in wanted.items()]
         query = sa.select(runs).where(*chosen).order_by(runs.c.seq.desc()).limit(limit)
         return self._select(query, waiting[:limit])[:limit]
 
     def find(self, prefix: str) -> LoggedRun:
-        prefix = _storable(prefix)
+        prefix = storable(prefix)
         waiting = self._spool.read([name for name in self.take_in() if name.startswith(prefix)][:2])
         found = self._select(sa.select(runs).where(runs.c.id.between(prefix, prefix + "z")).limit(2), waiting)
         if len(found) != 1:
@@ -170,14 +170,14 @@ class RunLog:
         with self._database.reading() as connection:
             stored = map(dict, connection.execute(query).mappings())
             rows = {row["id"]: row for row in (*waiting, *stored)}.values()
-        return [
-            LoggedRun.model_validate(
-                {
-                    **row,
-                    **json.loads(row["run"]),
-                    "started_at": datetime.fromtimestamp(row["started_at"], UTC),
-                    "policy": json.loads(row["policy"] or "null"),
-                }
-            )
-            for row in rows
-        ]
+        return [LoggedRun.model_validate(fields_of(row)) for row in rows]
+
+
+def fields_of(row: Row) -> dict[str, Any]:
+    """Those of a `LoggedRun`."""
+    return {
+        **row,
+        **json.loads(row["run"]),
+        "started_at": datetime.fromtimestamp(row["started_at"], UTC),
+        "policy": json.loads(row["policy"] or "null"),
+    }

@@ -1,8 +1,8 @@
 """The schema. Every change to it needs a migration, and `SCHEMA_REVISION` set to that migration."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
-SCHEMA_REVISION = "0001"
+SCHEMA_REVISION = "0002"
 
 metadata = MetaData()
 
@@ -63,3 +63,86 @@ switches = Table(
 
 # One row, counted up with each change to grants, plugins or switches, so that readers can cache them.
 revision = Table("revision", metadata, Column("number", BigInteger, nullable=False))
+
+# The rest is the team server's.
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("hash", Text, nullable=False, unique=True),
+    Column("name", Text, nullable=False),
+    Column("role", Text, nullable=False),
+    Column("projects", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("expires_at", Double),
+    Column("revoked_at", Double),
+)
+
+logins = Table(
+    "logins",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    Column("token", Text, nullable=False),
+    Column("expires_at", Double, nullable=False),
+)
+
+projects = Table(
+    "projects",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("registered_at", Double, nullable=False),
+    Column("registered_by", Text, nullable=False),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("seq", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("detail", Text, nullable=False),
+)
+
+# No foreign key: a run may wait in a spool, and the log drops its oldest by itself.
+run_owners = Table(
+    "run_owners",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("owner", Text, nullable=False),
+    Column("shared", Boolean, nullable=False),
+    Column("event_id", Text, nullable=False),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("document", Text, nullable=False),
+)
+
+# Runs that take a while, for as long as they do.
+running = Table(
+    "running",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("alive_until", Double, nullable=False),
+    Column("run", Text, nullable=False),
+)
+
+requests = Table(
+    "requests",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("alive_until", Double, nullable=False),
+    Column("cancelled", Boolean, nullable=False),
+    Column("answer", Text),
+)
+
+plugin_archives = Table(
+    "plugin_archives",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("archive", LargeBinary, nullable=False),
+)
