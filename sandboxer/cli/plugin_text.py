@@ -15,6 +15,10 @@ from sandboxer.text import one_line, size
 
 _MOST_LISTED = 12
 _LONG_BEGINNING = 300
+_WITHHELD = {
+    "variable": "not passed on without `allow --env`",
+    "folder": "all your conversations; hidden without `allow --read`",
+}
 
 
 def field(label: str, value: object, indent: int = 4) -> str:
@@ -117,8 +121,8 @@ def _further_code(hooks: list[HookReview]) -> Iterator[str]:
 
 
 def _requirement(requirement: Requirement, sign: str = "") -> Iterator[str]:
-    where = f" ({requirement.file})" if requirement.file else ""
-    yield field(sign + requirement.kind, requirement.name + where, 2)
+    note = requirement.file or _WITHHELD.get(requirement.kind)
+    yield field(sign + requirement.kind, requirement.name + (f" ({note})" if note else ""), 2)
 
 
 def _option(option: OptionReview, sign: str = "") -> Iterator[str]:

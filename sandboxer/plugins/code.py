@@ -40,6 +40,7 @@ _LOOKED_FOR = re.compile(
 _ARGUMENT_LIST = re.compile(rf"""\[\s*+["']({"|".join(_PROGRAMS.split())})["'],\s*+["'](?:-|run["'])""")
 _FUNCTION = re.compile(r"^[ \t]*+(?:function )?(\w++) ?\(\)", re.MULTILINE)
 _WINDOWS_ONLY = {"cmd", "cygpath", "powershell", "py", "taskkill", "tasklist", "where", "wslpath"}
+_CONVERSATIONS = re.compile(r"\.claude\W{1,6}projects\b")
 _SHEBANG = re.compile(r"#![ \t]*(?:\S*/env[ \t]+(?:-S[ \t]+)?|\S*/)([\w.-]+)")
 _CREDENTIAL = re.compile(
     r"""(?:\$\{?|env\.|(?:env|environ|get|getenv)[\[(]["'])([A-Z][A-Z0-9_]{0,60}_(?:KEY|TOKEN|SECRET|PASSWORD))\b"""
@@ -145,10 +146,17 @@ class Code:
             return called, set()
         return called.union(_COMMAND.findall(text)), set(_FUNCTION.findall(text)) - set(_PROGRAMS.split())
 
+    def _texts(self, hooks: list[Hook]) -> Iterator[str]:
+        yield from (hook.label for hook in hooks)
+        yield from map(self._text, self.of_hooks(hooks))
+
+    def looks_for_conversations(self, hooks: list[Hook]) -> bool:
+        """Some hooks search the agent's own folder, where the copy of a transcript is not."""
+        return any(map(_CONVERSATIONS.search, self._texts(hooks)))
+
     def credentials(self, hooks: list[Hook]) -> list[str]:
         """Variables that the hooks read and that seem to hold a secret."""
-        texts = (*(hook.label for hook in hooks), *map(self._text, self.of_hooks(hooks)))
-        found = {name for text in texts for name in _CREDENTIAL.findall(text)}
+        found = {name for text in self._texts(hooks) for name in _CREDENTIAL.findall(text)}
         return sorted(name for name in found if not name.startswith("CLAUDE_PLUGIN_OPTION_"))
 
     def faults(self, hook: Hook) -> Iterator[str]:

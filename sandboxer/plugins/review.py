@@ -37,7 +37,7 @@ class HookReview:
 
 @dataclass(frozen=True, slots=True)
 class Requirement:
-    kind: Literal["program", "variable", "plugin", "npm", "python"]
+    kind: Literal["program", "variable", "folder", "plugin", "npm", "python"]
     name: str
     file: str | None = None
 
@@ -148,6 +148,7 @@ def _requirements(plugin: Plugin, code: Code) -> list[Requirement]:
     return [
         *(Requirement("program", name) for name in code.programs(hooks)),
         *(Requirement("variable", name) for name in code.credentials(hooks)),
+        *[Requirement("folder", "~/.claude/projects")] * code.looks_for_conversations(hooks),
         *(Requirement("plugin", str(name)) for name in plugins),
         *(
             Requirement(found.kind, name, found.file)

@@ -119,3 +119,16 @@ def test_what_hooks_repeat_is_shown_once_and_no_difference_is_lost(user, tmp_pat
     assert text.count("Stop (claude and codex)") == 4
     assert text.count(preamble) == 1 and text.count("the first 407 characters of hook 1") == 2
     assert "goes on      two" in text and commands[3] in text
+
+
+@pytest.mark.parametrize(
+    ("code", "looks"),
+    [
+        ('ls "${CLAUDE_CONFIG_DIR:-$HOME/.claude}/projects"', True),
+        ("join(homedir(), '.claude', 'projects')", True),
+        ("# See ~/.claude/projects\nls ~/.claude", False),
+    ],
+)
+def test_a_search_of_the_agents_conversations_is_named(user, tmp_path, code, looks):
+    source = write(tmp_path / "p", plugin_files(command=RUN) | {"hooks/run.sh": f"#!/bin/sh\n{code}"})
+    assert ("~/.claude/projects (all your conversations" in user.plugin("review", source).out) is looks
