@@ -71,7 +71,7 @@ def test_what_git_ignores_fires_nothing(project):
 
 @pytest.mark.parametrize("background", [False, True])
 def test_hooks_writes_fire_nothing_here_or_under_the_daemon(project, bubblewrap, background):
-    formatter = run("FileChanged", "echo . >> src/a; mkdir -p src/b; date +%N > src/b/c", matcher="src")
+    formatter = run("FileChanged", "echo . >> src/a; mkdir -p src/b; date +%N > src/b/c", matcher="a|c|tool")
     project.lyna(formatter | {"async": background}, run("PostToolUse", "echo . > src/tool; rm src/a"))
     project.allow("--write", "src")
     with watching(project) as reported:

@@ -59,7 +59,8 @@ def test_an_edit_to_hooks_or_their_script_rebuilds_and_a_mere_save_does_not(proj
 def test_a_restart_of_the_program_rebuilds_and_older_workers_accept_the_result(project, session):
     project.lyna(run("SessionStart", counting("start")))
     prepare(session)
-    program = "from sandboxer import *\nwith Sandboxer() as b: b.session('talk').prepare({'messages': []}, 'anthropic')"
+    program = """from sandboxer import Sandboxer
+with Sandboxer() as box: box.session("talk").prepare({"messages": []}, "anthropic")"""
     subprocess.run([sys.executable, "-c", program], cwd=project.root, check=True)
     assert added(prepare(session)) == ["start 2"]
 

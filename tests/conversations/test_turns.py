@@ -1,6 +1,7 @@
 import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pytest
 
@@ -33,7 +34,7 @@ def test_instructions_stay_put_through_a_turn_and_end_with_it(project, session, 
         session.fire("PostToolUse", {"tool_name": "Edit"})
         send(*tool_round(number))
     send(*tool_round(3))
-    for earlier, later in zip(sent, sent[1:], strict=False):
+    for earlier, later in pairwise(sent):
         assert later["messages"][: len(earlier["messages"])] == earlier["messages"]
     assert [len(texts) for texts in by_message(sent[-1])] == [1, 0, 1, 0, 1, 0, 0]
     assert "E501" in added(sent[1]["messages"][2])[0]
