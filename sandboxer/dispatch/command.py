@@ -14,6 +14,8 @@ from sandboxer.dispatch.station import Finished, Station
 from sandboxer.errors import InputError, SandboxError
 from sandboxer.events import Event
 from sandboxer.hooks import Exit, Hook, Places, Reply
+from sandboxer.policy.commands import allow_command
+from sandboxer.policy.model import Layer
 from sandboxer.sandbox.process import Request
 from sandboxer.sandbox.spec import TEMP
 from sandboxer.settings import Settings
@@ -46,6 +48,7 @@ def run_command(
 ) -> None:
     hook, plan, dialect = result.hook, result.plan, DIALECTS[result.hook.dialect]
     assert plan
+    fired = event
     if plan.shares_transcript:
         try:
             event = transcripts.share(event, station.folder / "transcripts")
@@ -68,6 +71,8 @@ def run_command(
     else:
         scene = Scene(hook, plan, finished.process, settings, finished.image, wanted)
         _interpret(result, event, ended, diagnose(scene, ended))
+        if result.reply.env:
+            result.reply.env = transcripts.with_host_paths(result.reply.env, event, fired)
 
 
 def _places(hook: Hook, event: Event, plan: Plan, station: Station) -> Places:
@@ -100,6 +105,9 @@ def _record(result: Result, finished: Finished) -> Exit:
         connections=process.connections,
     )
     result.report_connections(process.connections)
+    if process.left_processes:
+        fix = allow_command(result.source.name, Layer(background=True))
+        result.tell("left processes running, which were ended.", fix)
     if writes.refused:
         listed = "; ".join(f"{refusal.path} ({refusal.reason})" for refusal in writes.refused[:5])
         more = f", and {len(writes.refused) - 5:,} more" if len(writes.refused) > 5 else ""
@@ -119,6 +127,8 @@ def _interpret(result: Result, event: Event, ended: Exit, finding: Finding | Non
             result.reply = Reply("block", printed.reason)
         return
     result.reply = dialect.interpret(result.hook, event, ended)
+    # Many hooks echo their input.
+    result.reply.dropped = [name for name in result.reply.dropped if name not in event.payload]
     settle(result)
     if finding:
         result.tell(finding.text, finding.fix)

@@ -41,13 +41,13 @@ _MISSING_PROGRAM = re.compile(
 _CANNOT_FORK = re.compile(
     r"\S+: (?:\d+: )?(?:\S+: )?(?:Cannot fork|fork: (?:retry: )?Resource temporarily unavailable)"
 )
-_READ_ONLY = re.compile(
-    r"Read-only file system: '(.+?)'"
-    r"|EROFS: read-only file system, \w+ '(.+?)'"
-    r"|cannot (?:create|touch|remove)[\w ]* [\u2018'](.+?)[\u2019']: Read-only file"
-    r"|(?:cannot create|(?:line )?\d+:|^\w+:) ((?:(?!: ).)+): Read-only file system"
-    r"|(/[^\s\"'`:]+)[\"'`]?:? (?:\S+ ){0,3}Read-only file system",
-    re.MULTILINE,
+# As Python, Node, coreutils, shells and others say it. The first that matches counts.
+_READ_ONLY = (
+    r"Read-only file system: '(.+?)'",
+    r"EROFS: read-only file system, \w+ '(.+?)'",
+    r"[\u2018'\"`]([^\u2018'\"`]+)[\u2019'\"`]: Read-only file",
+    r"(?:: cannot create|:) ((?:(?!: ).)+): Read-only file system",
+    r"(/[^\s\"'`:]+)[\"'`]?:? (?:\S+ ){0,3}[Rr]ead-only file system",
 )
 _SCANNED = 8192
 
@@ -236,7 +236,10 @@ def _read_only(scene: Scene, output: str, code: int) -> Finding | None:
         return None
     # A guard that blocks, and fails to write its log, has still blocked. But dash itself fails with 2.
     fatal = bool(code) and (code != 2 or (output.strip() == lines[0] and "cannot create" in lines[0]))
-    match, project = _READ_ONLY.search(lines[0]), Path(scene.plan.project)
+    match, project = (
+        next(filter(None, (re.search(it, lines[0]) for it in _READ_ONLY)), None),
+        Path(scene.plan.project),
+    )
     path = scene.on_host(_group(match)) if match else None
     if not (path and path.is_relative_to(project)):
         text = f"tried to write {path or 'a file'}, which is read-only. It can write to $HOME and $TMPDIR."
@@ -244,7 +247,10 @@ def _read_only(scene: Scene, output: str, code: int) -> Finding | None:
     relative = str(path.relative_to(project))
     try:
         fix = scene.allow(
-            write=[normalize_grant(project, grant, write=True) for grant in smallest_write_grant([relative])]
+            write=[
+                normalize_grant(project, grant, write=True)
+                for grant in smallest_write_grant([relative], project)
+            ]
         )
     except InputError:
         return Finding(f"tried to write {relative}, which is protected.", fatal=fatal, ours=fatal)

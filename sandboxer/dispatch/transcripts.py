@@ -37,6 +37,16 @@ def share(event: Event, folder: Path) -> Event:
     return replace(event, payload={**event.payload, **copies}) if copies else event
 
 
+def with_host_paths(variables: dict[str, str], shared: Event, original: Event) -> dict[str, str]:
+    """For variables that go to the agent, which knows the transcripts by their own paths."""
+    paths = {
+        shared.payload[key]: original.payload[key]
+        for key in _FIELDS
+        if isinstance(shared.payload.get(key), str)
+    }
+    return {name: paths.get(value, value) for name, value in variables.items()}
+
+
 def forget(event: Event, folder: Path) -> None:
     shutil.rmtree(folder / _conversation(event), ignore_errors=True)
 

@@ -18,8 +18,9 @@ READY, STDOUT, STDERR, ENV_FILE, EXIT = range(10, 15)
 OPEN, OPENED, DATA, ACK, FINISH, CLOSE = range(20, 26)
 
 NUMBER = struct.Struct(">I")
-# Exit code (or errno, if the process never started), ending, whether it was parked, how many will be.
-EXIT_BODY = struct.Struct(">iB?B")
+# The exit code (or errno, if it never started), the ending, whether the process had been parked, whether it
+# left others behind, and how many interpreters will now be parked.
+EXIT_BODY = struct.Struct(">iB??B")
 ENDINGS = ("exited", "not_started", "timeout", "cancelled", "output", "memory", "processes")
 # Whether the kernel enforces memory, CPU and processes; the size of /tmp.
 READY_BODY = struct.Struct(">???Q")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from sandboxer.runner import frames
+from sandboxer.runner.processes import is_lone
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class Job:
         self.number, self.request, self.process = number, request, process
         self.ending = "exited"
         self.code: int | None = None
-        self.was_parked = False
+        self.was_parked = self.answered_early = False
         self.alone = True
         self.hits_before = (0, 0)
         self._over = False
@@ -47,6 +48,8 @@ class Job:
         ]
         for output in self._outputs:
             loop.on_readable(output.fd, output.read)
+        if process.control is not None:
+            loop.on_readable(process.control, self._read_early_answer)
         loop.after(request["timeout"], self._time_out)
         self._write()
 
@@ -80,6 +83,28 @@ class Job:
             self._stdin = None
             self._input.clear()
 
+    def _read_early_answer(self) -> None:
+        assert self.process.control is not None
+        try:
+            answer = os.read(self.process.control, 1)
+        except BlockingIOError:
+            return
+        except OSError:
+            answer = b""
+        self._close_control()
+        # With children about, the usual way lets them finish writing.
+        if answer and self.code is None and is_lone(self.process):
+            self.code, self.answered_early = answer[0], True
+            for output in self._outputs:
+                output.drain()
+            self._finish()
+
+    def _close_control(self) -> None:
+        if self.process.control is not None:
+            self._loop.on_readable(self.process.control, None)
+            os.close(self.process.control)
+            self.process.control = None
+
     def exited(self, code: int) -> None:
         self.code = code
         self._loop.forget(self._time_out)
@@ -108,6 +133,7 @@ class Job:
         self._over = True
         self._loop.forget(self._time_out, self._finish, self._flush)
         self._close_input()
+        self._close_control()
         self._flush()
         self._done(self)
 
@@ -126,6 +152,12 @@ class _Output:
         self._room: int = job.request["output"]
         self.held = bytearray()
         self.closed = False
+
+    def drain(self) -> None:
+        room = None
+        while room != self._room and not self._job._over:
+            room = self._room
+            self.read()
 
     def read(self) -> None:
         job = self._job

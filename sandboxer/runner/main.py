@@ -97,7 +97,7 @@ class Runner:
             process = parked or processes.Process(argv, dict(env), cwd)
         except (OSError, ValueError) as error:
             code = getattr(error, "errno", None) or errno.EINVAL
-            self._report(number, code, "not_started", was_parked=False)
+            self._report(number, code, "not_started")
             return
         job = Job(self._loop, self._send, self._finish, number, request, process)
         job.was_parked, job.alone = parked is not None, not self._jobs
@@ -123,7 +123,7 @@ class Runner:
     def _finish(self, job: Job) -> None:
         del self._jobs[job.number]
         ending = self._ending(job)
-        self._end_leftovers(job, ending)
+        left = self._end_leftovers(job, ending)
         if path := job.request["env_file"]:
             self._send(frames.ENV_FILE, job.number, _take_file(path))
         elif ending == "exited":
@@ -131,10 +131,14 @@ class Runner:
         if not self._jobs and not self._background:
             self._loop.forget(self._watch)
             self._limits.release()
-        self._report(job.number, -1 if job.code is None else job.code, ending, job.was_parked)
+        self._report(job.number, -1 if job.code is None else job.code, ending, job.was_parked, left)
 
-    def _report(self, number: int, code: int, ending: str, was_parked: bool) -> None:
-        body = frames.EXIT_BODY.pack(code, frames.ENDINGS.index(ending), was_parked, self._parking.count)
+    def _report(
+        self, number: int, code: int, ending: str, was_parked: bool = False, left: bool = False
+    ) -> None:
+        body = frames.EXIT_BODY.pack(
+            code, frames.ENDINGS.index(ending), was_parked, left, self._parking.count
+        )
         self._send(frames.EXIT, number, body)
 
     def _ending(self, job: Job) -> str:
@@ -149,20 +153,25 @@ class Runner:
                 return "processes"
         return job.ending
 
-    def _end_leftovers(self, job: Job, ending: str) -> None:
+    def _end_leftovers(self, job: Job, ending: str) -> bool:
+        """Returns whether a hook that ended by itself had left processes that it meant to go on."""
         if self._background:
             if ending != "exited":
                 processes.send_signal(-job.process.pid, processes.SIGKILL)
                 processes.sweep(lambda pid: processes.mark_of(pid) == job.process.mark)
-            return
+            return False
+        if not processes.any_left():
+            return False
+        left = ending == "exited" and not job.answered_early and bool(processes.living_with(job.process.mark))
         marks = {other.process.mark for other in self._jobs.values()}
         sessions = self._parking.sessions | {other.process.pid for other in self._jobs.values()}
-        if sessions:
-            processes.sweep(
-                lambda pid: processes.session_of(pid) not in sessions and processes.mark_of(pid) not in marks
-            )
-        else:
-            processes.kill_all()
+        if not sessions:
+            processes.send_signal(-1, processes.SIGKILL)
+        processes.sweep(
+            lambda pid: processes.session_of(pid) not in sessions and processes.mark_of(pid) not in marks,
+            wait=not job.answered_early,
+        )
+        return left
 
     def _watch(self) -> None:
         """Only hooks that last longer than one tick pay for any of this."""

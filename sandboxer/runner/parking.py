@@ -197,7 +197,8 @@ class Parking:
         except OSError:
             parked.discard()
             return None
-        parked.control.close()
+        parked.control.setblocking(False)
+        parked.process.control = parked.control.detach()
         return parked.process
 
     def expect(self, command: Command) -> None:

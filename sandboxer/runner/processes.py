@@ -27,6 +27,8 @@ class Process:
     """A hook's first process, in a session of its own, with pipes as its streams."""
 
     _marks = 0
+    control: int | None = None
+    """Where a parked interpreter may write its exit code ahead of its exit."""
 
     def __init__(
         self, argv: Sequence[str], env: Mapping[str, str], cwd: str, control: int | None = None
@@ -102,13 +104,13 @@ def send_signal(pid: int, number: int) -> None:
         pass
 
 
-def sweep(doomed: Callable[[int], bool]) -> None:
+def sweep(doomed: Callable[[int], bool], *, wait: bool = True) -> None:
     """Kill the chosen processes, and any that they start meanwhile."""
     killed: set[int] = set()
     for _ in range(100):
         found = [pid for pid in others() if pid not in killed and doomed(pid)]
         if not found:
-            _await_ends(killed)
+            _await_ends(killed if wait else set())
             return
         for pid in found:
             send_signal(pid, SIGKILL)
@@ -117,13 +119,26 @@ def sweep(doomed: Callable[[int], bool]) -> None:
     send_signal(-1, SIGKILL)
 
 
-def kill_all() -> None:
+def any_left() -> bool:
+    """Every orphan becomes the runner's child, so if it has none there is no other process."""
     try:
-        os.kill(-1, SIGKILL)
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except OSError:
-        return  # As usual, there are none.
-    _await_ends(set(others()))
+    except ChildProcessError:
+        return False
+    return True
+
+
+def living_with(mark: int) -> list[int]:
+    marked = (pid for pid in others() if mark_of(pid) == mark)
+    return [
+        pid for pid in marked if read(f"/proc/{pid}/stat").rpartition(b") ")[2][:1] not in (b"", b"Z", b"X")
+    ]
+
+
+def is_lone(process: Process) -> bool:
+    """Whether a hook is one process, or one and the shell that waits for it."""
+    family = [pid for pid in others() if mark_of(pid) == process.mark]
+    return len(family) <= (2 if read(f"/proc/{process.pid}/comm") in (b"sh\n", b"dash\n") else 1)
 
 
 def _await_ends(pids: set[int]) -> None:

@@ -37,6 +37,8 @@ class Process:
         self.code = -1
         """The exit code; the errno if it was not started; -1 if it was cut short."""
         self.parked = False
+        self.left_processes = False
+        """Whether it left processes running, which were then ended."""
         self.seconds = 0.0
         self._started = time.monotonic()
         self.stdout, self.stderr, self.env_file = bytearray(), bytearray(), bytearray()
@@ -57,7 +59,7 @@ class Process:
     def take_exit(self, body: bytes) -> int:
         """Returns how many interpreters the sandbox will now have parked."""
         try:
-            self.code, ending, self.parked, parked_count = frames.EXIT_BODY.unpack(body)
+            self.code, ending, self.parked, self.left_processes, parked_count = frames.EXIT_BODY.unpack(body)
             self.ending = cast(Ending, frames.ENDINGS[ending])
         except (struct.error, IndexError) as error:
             raise frames.ProtocolError("a malformed exit") from error

@@ -17,7 +17,7 @@ from sandboxer.sandbox.spec import Resources, Spec
 pytestmark = pytest.mark.containment
 
 READY = encode(frames.READY, 0, frames.READY_BODY.pack(True, True, True, 0))
-EXIT = encode(frames.EXIT, 1, frames.EXIT_BODY.pack(0, 0, False, 0))
+EXIT = encode(frames.EXIT, 1, frames.EXIT_BODY.pack(0, 0, False, False, 0))
 OPEN = encode(frames.OPEN, 3, NUMBER.pack(1))
 OUTPUT_LIMIT = 1000
 
@@ -87,7 +87,7 @@ BAD_FRAMES = {
     "output past the limit": encode(frames.STDERR, 1, b"x" * 600) * 2,
     "endless variables": encode(frames.ENV_FILE, 1, bytes(frames.CHUNK)) * 2,
     "a short exit": encode(frames.EXIT, 1, b"\0"),
-    "an unknown ending": encode(frames.EXIT, 1, frames.EXIT_BODY.pack(0, 200, False, 0)),
+    "an unknown ending": encode(frames.EXIT, 1, frames.EXIT_BODY.pack(0, 200, False, False, 0)),
     "a tunnel with no run": encode(frames.OPEN, 3),
     "a tunnel opened twice": OPEN * 2,
     "an answer to no request": encode(frames.OPENED, 2, b"\1"),

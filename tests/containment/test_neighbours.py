@@ -90,7 +90,7 @@ def test_the_runner_cannot_be_signalled_or_opened(probe):
 
 def test_frames_that_a_hook_writes_are_only_its_output(probe):
     forged = b"".join(
-        frames.encode(frames.EXIT, run, frames.EXIT_BODY.pack(0, 0, False, 0)) for run in range(1, 4)
+        frames.encode(frames.EXIT, run, frames.EXIT_BODY.pack(0, 0, False, False, 0)) for run in range(1, 4)
     )
     script = f"""
 import os

@@ -83,6 +83,22 @@ def test_faults_of_the_surroundings_are_not_lint_output(project):
         assert_broken(project.fire("PostToolUse"), word)
 
 
+def test_a_refused_write_names_the_smallest_grant(project):
+    project.write("state/a b.md", "")
+    project.write("hook.sh", "echo x > 'state/a b.md'")
+    scripts = ("python3 -c \"open('state/x', 'w')\"", "node -e \"fs.writeFileSync('state/x', '')\"")
+    for command in ("sh hook.sh", "bash $PWD/hook.sh", "rm 'state/a b.md'", "touch state/x", *scripts):
+        assert project.hook(command).notices[0].fix == "sandboxer allow project --write state", command
+
+
+def test_processes_that_were_left_and_ended_are_reported(project):
+    assert (
+        project.hook("nohup sleep 9 >/dev/null 2>&1 &").notices[0].fix
+        == "sandboxer allow project --background"
+    )
+    assert project.hook("sleep 0.05 | true; cat").notices == []
+
+
 def test_a_missing_program_is_reported_even_if_the_hook_succeeds(project):
     outcome = project.hook("no-such-tool | cat")
     assert outcome.runs[0].status == "ok"

@@ -57,6 +57,14 @@ process.on("exit", (code) => console.log("exit", code));
     "rejection": "Promise.reject(new Error('no'));",
     "exit code": "process.exitCode = 2; console.error('blocked');",
     "signal": "process.kill(process.pid, 'SIGTERM'); setTimeout(() => {}, 5000);",
+    "explicit exit": "process.on('exit', () => console.log('bye')); process.exit(2);",
+    "exit changed": "process.on('exit', () => { console.log('bye'); process.exitCode = 3; });",
+    "crash at exit": "process.on('exit', () => { throw 'no'; });",
+    "more work": "process.once('beforeExit', () => setTimeout(() => console.log('more'), 20));",
+    "long output": "process.stdout.write('x '.repeat(150000));",
+    "late child": "require('child_process').spawn('echo', ['child'], { stdio: 'inherit' });",
+    "wrapped emit": "const { emit } = process; process.emit = (...a) => (emit.apply(process, a), "
+    "a[0] === 'exit' && console.log(require('child_process').execSync('sleep 0.1; echo after') + ''));",
     "worker": "new (require('worker_threads').Worker)('console.log(1)', { eval: true });",
 }
 MODULE = """
@@ -99,6 +107,7 @@ def test_node(project):
     for name, source in {
         **{f"case{n}.js": it for n, it in enumerate(NODE.values())},
         "case.mjs": MODULE,
+        "unsettled.mjs": "await new Promise(() => {});",
     }.items():
         project.write(name, source)
         assert_same_both_ways(project, f"node ${{CLAUDE_PROJECT_DIR}}/{name} 'an argument'")
