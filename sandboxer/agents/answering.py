@@ -16,11 +16,12 @@ from sandboxer.agents import guard
 from sandboxer.agents.context import pack, share_out
 from sandboxer.agents.native import run_natively
 from sandboxer.agents.needs import MOST_ENTRIES, never_fired, watched_names
-from sandboxer.agents.profiles import CLAUDE, Agent
+from sandboxer.agents.profiles import CLAUDE, GEMINI, Agent
 from sandboxer.agents.record import Connection, Needs
 from sandboxer.agents.wiring import keep_current
 from sandboxer.cancellation import Cancellation
 from sandboxer.conversations import Conversations
+from sandboxer.dialects.syntax import member
 from sandboxer.dialects.translation import each_to_claude
 from sandboxer.dispatch import Call, unanswered
 from sandboxer.dispatch.catalog import Catalog
@@ -78,7 +79,7 @@ def project_of(agent: Agent, event: Event, settings: Settings) -> Path | None:
     return find_project(os.path.join(settings.cwd, start), settings) or as_project(start, settings)
 
 
-class Turn:
+class Exchange:
     """Fires an agent's event, and sees to all that goes with it."""
 
     def __init__(
@@ -139,7 +140,10 @@ class Turn:
                 outcome.notices.append(notice)
 
     def _fire(self, view: View, seconds: float) -> Outcome:
-        call = replace(self._call, leave_out=view.leave_out) if view.leave_out else self._call
+        leave_out = view.leave_out
+        if self._event.name == "PostSend" and not _is_last_chunk(self._event):
+            leave_out |= {hook for it in view.sources for hook in it.hooks if hook.dialect != GEMINI.name}
+        call = replace(self._call, leave_out=leave_out) if leave_out else self._call
         outcomes: list[Outcome] = []
         with _deadline(seconds, call.cancellation) as passed:
             try:
@@ -205,6 +209,12 @@ class Turn:
             )
             self._rewire(view, {name: min(len(texts), MOST_ENTRIES)})
         return share_out(texts, self._entries)
+
+
+def _is_last_chunk(event: Event) -> bool:
+    """Gemini CLI fires PostSend for each chunk of a reply, which only its own hooks expect."""
+    candidates = member(event.payload.get("llm_response"), "candidates")
+    return not isinstance(candidates, list) or any(member(it, "finishReason") for it in candidates)
 
 
 @contextmanager

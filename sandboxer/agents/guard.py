@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -21,39 +22,40 @@ from sandboxer.dialects.translation import EDITORS
 from sandboxer.documents import read_text
 from sandboxer.settings import Settings
 
-_SUSPECT = re.compile(r"sandboxer|\.claude|\.codex|\.gemini|settings|hooks|config|codex_home|~|\bhome\b|\.\.")
-_UNQUOTED = str.maketrans("", "", "'\"\\")
 _OFF_SWITCH = re.compile(
-    r"disableAllHooks(?!\W{0,6}false)|allowManagedHooksOnly|hooksConfig|\bhooks\s*=\s*false|trusted_hash"
+    r"disableAllHooks(?!\W{0,6}false)|allowManagedHooksOnly|hooksConfig|hooks\s*=\s*false|hooks\.state"
     r"|SANDBOXER_|CLAUDE_CODE_SHELL_PREFIX"
 )
 _AGENT_SETTINGS = re.compile(
     r"/\.(claude/settings(\.local)?\.json|codex/config\.toml|gemini/settings\.json)$"
 )
 _PROJECT_STATE = re.compile(r"/\.sandboxer(/|$)")
-_PATH_IN_CODE = re.compile(r"[^\s'\"`(),;=]*[./][^\s'\"`(),;=]+")
+_WORD_IN_CODE = re.compile(r"[^\s'\"`(),;=]+")
 
 # sandboxer's commands that change nothing. For a group, its commands that don't.
-_HARMLESS = {"fire", "request", "runs", "ps", "doctor", "diagnostics", "watch", "exec", "policy", "hook"}
-_HARMLESS_IN = {"hooks": {"list", "check"}, "plugin": {"list", "show", "review", "test"}}
-_CHANGING_OPTIONS = {"--choose-backend", "--grant", "--yes", "-y"}
+_HARMLESS = {
+    "fire",
+    "request",
+    "runs",
+    "ps",
+    "stop",
+    "doctor",
+    "diagnostics",
+    "watch",
+    "exec",
+    "image",
+    "hook",
+}
+_HARMLESS_IN = {
+    "hooks": {"list", "check"},
+    "plugin": {"list", "show", "review", "test"},
+    "policy": {"show", "list"},
+}
 
 _READERS = {
     *("cat", "head", "tail", "less", "more", "bat", "ls", "tree", "stat", "file", "wc", "du", "diff", "cmp"),
-    *("grep", "egrep", "rg", "jq", "echo", "printf", "test", "[", "realpath", "readlink", "dirname"),
-    *(
-        "basename",
-        "cd",
-        "pushd",
-        "which",
-        "type",
-        "mkdir",
-        "sha256sum",
-        "shasum",
-        "md5sum",
-        "cut",
-        "sandboxer",
-    ),
+    *("grep", "egrep", "rg", "jq", "json.tool", "cut", "echo", "printf", "test", "realpath", "readlink"),
+    *("dirname", "basename", "cd", "pushd", "which", "type", "sha256sum", "shasum", "md5sum", "sandboxer"),
 }
 _GIT_WRITERS = {"rm", "mv", "checkout", "restore", "clean"}
 _INTERPRETER = re.compile(r"(ba|z|da)?sh|python[\d.]*|node|bun|deno|ruby|perl|source|\.")
@@ -121,16 +123,10 @@ class _Inspection:
         elif isinstance(command := arguments.get("command"), str):
             if isinstance(folder := arguments.get("dir_path"), str):
                 self.cwd = self._path(folder)
-            if self._is_suspect(command):
-                yield from self._of_script(command)
+            yield from self._of_script(command)
         elif re.search("write|edit|move|delete|remove", tool.rpartition("__")[2]):
             for key in ("path", "file_path", "source", "destination"):
                 yield from self._of_edit(str(arguments.get(key, "")), arguments)
-
-    def _is_suspect(self, command: str) -> bool:
-        """Most commands are not worth parsing."""
-        text = f"{command} {self.cwd}".translate(_UNQUOTED).lower()
-        return bool(_SUSPECT.search(text)) or any(it.rpartition("/")[2] in text for it in self.places.own)
 
     def _path(self, word: str) -> str:
         environ = {"PWD": self.cwd, "SANDBOXER_HOME": str(self.settings.home)}
@@ -184,11 +180,13 @@ def _of_sandboxer(words: list[str]) -> Iterator[str]:
     program = os.path.basename(words[0]).lower() if words else ""
     if program in _INSTALLERS and "uninstall" in words and "sandboxer" in words:
         yield "uninstalls sandboxer"
-    if program != "sandboxer" or "--help" in words or "-h" in words:
+    # After an option, `--help` may be that option's value.
+    helps = any(word in ("--help", "-h") and not before.startswith("-") for before, word in pairwise(words))
+    if program != "sandboxer" or (helps and "--" not in words):
         return
     name, action, *_ = [*(word for word in words[1:] if not word.startswith("-")), "", ""]
     harmless = not name or name in _HARMLESS or (name in _HARMLESS_IN and action in {"", *_HARMLESS_IN[name]})
-    if not harmless or (name != "exec" and _CHANGING_OPTIONS.intersection(words)):
+    if not harmless or "--choose-backend" in words:
         yield f"runs `{' '.join(['sandboxer', *words[1:]])[:200]}`"
 
 
@@ -211,6 +209,9 @@ def _written(command: Command) -> Iterator[tuple[str, bool]]:
         # Plugins tell the model to run their scripts, which lie in sandboxer's folder.
         inline = operands[:1] if {"-c", "-e", "--eval"}.intersection(words) else []
         code = "\n".join([*inline, command.document])
-        operands = [*operands[1:], *_PATH_IN_CODE.findall(code)]
+        operands = [
+            *operands[1:],
+            *(word for word in _WORD_IN_CODE.findall(code) if "/" in word or ".json" in word),
+        ]
     for word in operands:
         yield word.removeprefix("of="), program in _TREE_CHANGERS

@@ -40,8 +40,6 @@ def answer(agent: Agent, event: Event, outcome: Outcome, context: str = "") -> A
         _for_codex(reply, event, outcome)
     else:
         _for_gemini(reply, event, outcome)
-        if outcome.decision == "ask" and outcome.reason:  # Its question shows the message, not the reason.
-            told.insert(0, outcome.reason)
     if context:
         reply.specific["additionalContext"] = context
     if told:
@@ -66,6 +64,11 @@ def refusal_of_unknown_event(agent: Agent, text: str) -> Answer:
 
 def _reason(outcome: Outcome) -> str:
     return printable(outcome.reason or _NO_REASON)
+
+
+def _cannot_ask(agent: Agent, outcome: Outcome) -> str:
+    why = f"This needs the user's approval, for which a hook can't ask in {agent.title}. Leave it to them."
+    return printable(f"{outcome.reason}\n{why}" if outcome.reason else why)
 
 
 def _permission(verdict: str, reason: str | None) -> dict[str, Any]:
@@ -130,10 +133,7 @@ def _for_codex(reply: Answer, event: Event, outcome: Outcome) -> None:
         if refused:
             reply.specific = _permission("deny", _reason(outcome))
         elif outcome.decision == "ask":
-            why = (
-                f"This needs the user's approval, for which a hook can't ask in Codex. {outcome.reason or ''}"
-            )
-            reply.specific = _permission("deny", why.strip())
+            reply.specific = _permission("deny", _cannot_ask(CODEX, outcome))
         elif outcome.updated_input is not None:
             reply.specific = _permission("allow", None) | {"updatedInput": _native_input(event, outcome)}
     elif event.name == "PermissionRequest":
@@ -158,11 +158,11 @@ def _for_gemini(reply: Answer, event: Event, outcome: Outcome) -> None:
         _replace_result(reply, outcome, "deny")
     elif outcome.decision == "block":
         reply.fields |= {"decision": "deny", "reason": _reason(outcome)}
-    elif event.name == "PreToolUse":
-        if outcome.decision == "ask":
-            reply.fields |= {"decision": "ask", "reason": printable(outcome.reason or "")}
-        if outcome.updated_input is not None:
-            reply.specific["tool_input"] = _native_input(event, outcome)
+    elif outcome.decision == "ask":
+        # It knows "ask", but with no terminal it then waits for ever, and a hook can't tell if it has one.
+        reply.fields |= {"decision": "deny", "reason": _cannot_ask(GEMINI, outcome)}
+    elif outcome.updated_input is not None:
+        reply.specific["tool_input"] = _native_input(event, outcome)
 
 
 def _replace_result(reply: Answer, outcome: Outcome, verdict: str) -> None:

@@ -15,6 +15,7 @@ from sandboxer.agents.wiring import is_wired, wired
 from sandboxer.events import fold
 from sandboxer.hooks import Hook
 from sandboxer.outcome import Notice
+from sandboxer.plugins.manifests import DEFAULT_HOOKS
 from sandboxer.sources.files import HookPath, read_own_file
 from sandboxer.text import one_line
 
@@ -64,6 +65,8 @@ def on_host(connection: Connection, project: Path | None) -> Iterator[Notice]:
                 _summary(hooks) + (f"; {why}" if why else ""),
                 None if why else take_over,
             )
+        if agent is CLAUDE and table(plugin.root / DEFAULT_HOOKS).get("modules"):
+            yield notice(f"plugin {plugin.id}", "its hooks module, which is no command", None)
     if agent is CLAUDE:
         tops = [connection.file.parent, *([project / ".claude"] if project else [])]
         folders = [top / name for top in tops for name in ("skills", "commands", "agents")]

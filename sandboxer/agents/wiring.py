@@ -112,7 +112,9 @@ def keep_current(
     if not connection.record_file.exists():
         return []
     with connection.locked():
-        if not (record := connection.load()) or not is_wired(connection):
+        record = connection.load()
+        entries = wired(read_json(connection.file)) if connection.file.exists() else ()
+        if not record or not any(str(it.get("command")).startswith(record.launcher) for *_, it in entries):
             return []
         before = record.model_copy()
         record.learned = record.learned | (learned or {})

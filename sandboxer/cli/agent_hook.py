@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from sandboxer.agents import replies
-from sandboxer.agents.answering import Turn, project_of, read_events
+from sandboxer.agents.answering import Exchange, project_of, read_events
 from sandboxer.agents.context import Relay
 from sandboxer.agents.profiles import AGENTS, GEMINI, Agent, find_agent
 from sandboxer.agents.replies import Answer
@@ -119,7 +119,7 @@ def _answer(request: _Request, terminal: Terminal) -> Answer:
         # Starting this command and ending the hooks take time too.
         timeout = request.timeout or agent.default_timeout(events[0].name)
         seconds = timeout - min(timeout / 3, 5)
-        outcome, (context, *rest) = Turn(agent, events, conversations, call, parts).run(seconds)
+        outcome, (context, *rest) = Exchange(agent, events, conversations, call, parts).run(seconds)
         others += rest
     return replies.answer(agent, events[0], outcome, context)
 

@@ -34,6 +34,8 @@ _MODEL_TIMEOUTS = {"prompt": 30.0, "agent": 60.0}
 _ENV_FILE_EVENTS = frozenset({"SessionStart", "Setup", "CwdChanged", "FileChanged"})
 _NEVER_FAIL_CLOSED = frozenset({"Stop", "SubagentStop", "TaskCompleted", "TeammateIdle"})
 _REPLY_KEYS = frozenset({SPECIFIC, "decision", "continue", "systemMessage", "suppressOutput"})
+# With this first line a hook asks Claude Code not to wait for it. Its reply follows.
+_GOING_ASYNC = re.compile(r'\A\s*\{\s*"async"\s*:\s*true\s*(,\s*"asyncTimeout"\s*:\s*\d+\s*)?\}')
 _OPTION = re.compile(r"\$\{user_config\.([^{}$]+)\}")
 
 
@@ -71,7 +73,7 @@ class ClaudeFamily(CommonDialect):
     def interpret(self, hook: Hook, event: Event, result: Exit) -> Reply:
         if not (result.code or result.stdout or result.env_file):
             return Reply()
-        output = read_output(result.stdout)
+        output = read_output(_GOING_ASYNC.sub("", result.stdout))
         reply = read_reply(output, lambda fields: self.apply(fields, event))
         if result.code == 0:
             self.succeeded(event, output, reply)
@@ -83,6 +85,8 @@ class ClaudeFamily(CommonDialect):
 
     def apply(self, fields: Fields, event: Event) -> None:
         apply_reply(fields, event.name, self.answers[event.name])
+        for key in ("metrics", "rewakeSummary"):  # For Claude Code's telemetry and display.
+            fields.left.pop(key, None)
         for key in ("permissionDecision", "additionalContext"):
             if key in fields.left and SPECIFIC not in fields.members:
                 fields.reply.warnings.append(f"The hook's {key} was ignored: it belongs inside {SPECIFIC}.")

@@ -61,7 +61,8 @@ class Cursor(CommonDialect):
         ):
             folder = hook.file.parent  # The user's own hooks name their scripts from here.
             return places.project if str(folder.parent) == places.project else str(folder)
-        return places.plugin or places.project
+        # A plugin's command that does not say where its script is names it from the plugin's folder.
+        return places.plugin if places.plugin and "PLUGIN_ROOT" not in hook.command else places.project
 
     def payload(self, hook: Hook, event: Event, places: Places) -> dict[str, Any]:
         payload = {

@@ -1,0 +1,201 @@
+"""`connect`, `disconnect`, and what `doctor` says of agents."""
+
+import json
+import os
+import tomllib
+from itertools import count
+
+import pytest
+
+from sandboxer.agents.stripping import copy_without_commands
+from sandboxer.errors import InputError
+from tests.agents.support import hooks, make_marketplace, make_plugin, succeed, wired, write
+
+pytestmark = pytest.mark.usefixtures("bubblewrap")
+
+ALWAYS = {"SessionStart", "UserPromptSubmit", "PreToolUse"}
+VERDICT = {"type": "prompt", "prompt": "Is it done?"}
+KEPT = """{
+\t// Mine.
+\t"model": "opus",
+\t"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "echo mine"}]}]},
+}
+"""
+
+
+def files_in(*folders):
+    return {path: path.read_bytes() for folder in folders for path in folder.rglob("*") if path.is_file()}
+
+
+def install_in_claude(home, plugin):
+    source = {"source": "directory", "path": str(make_marketplace(plugin.parent, plugin.name))}
+    settings = {"extraKnownMarketplaces": {"shop": {"source": source}}, "enabledPlugins": {"zoo@shop": True}}
+    return write(home / ".claude/settings.json", settings | hooks(Stop="echo user"))
+
+
+def test_connect_keeps_the_rest_can_be_repeated_and_is_undone(project, home):
+    path = write(home / ".claude/settings.json", KEPT)
+    first = succeed(project, "connect", "claude", "--yes")
+    connected = path.read_text()
+    assert "hook claude PreToolUse" in first.stdout
+    assert "still runs on the host Stop `echo mine`" in first.stderr
+    assert "// Mine." in connected
+    assert "up to date" in succeed(project, "connect", "claude").stdout
+    assert path.read_text() == connected
+    succeed(project, "disconnect", "claude")
+    assert path.read_text() == KEPT
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex", "gemini"])
+def test_disconnect_deletes_a_file_that_connect_made(project, home, agent):
+    succeed(project, "connect", agent, "--yes")
+    assert len(files_in(home)) == 1
+    succeed(project, "disconnect", agent)
+    assert files_in(home) == {}
+
+
+@pytest.mark.parametrize(("text", "answer"), [("{}", "n\n"), ('{"model": ', "y\n"), ('{"hooks": 3}', "y\n")])
+def test_refusal_or_broken_settings_change_nothing(project, home, text, answer):
+    path = write(home / ".claude/settings.json", text)
+    assert project.command("connect", "claude", input=answer).returncode == 1
+    assert path.read_text() == text
+
+
+def test_events_follow_hooks_and_plugins(project, home, tmp_path):
+    path = home / ".claude/settings.json"
+    succeed(project, "connect", "claude", "--yes")
+    assert wired(path).keys() == ALWAYS
+    succeed(project, "plugin", "install", make_plugin(tmp_path / "zoo", Stop="true"), "--yes")
+    assert wired(path).keys() == ALWAYS | {"Stop"}
+    project.lyna({"event": "PostCompact", "command": "true"})
+    succeed(project, "hook", "claude", "UserPromptSubmit", input="{}")
+    assert wired(path).keys() == ALWAYS | {"Stop", "PostCompact"}
+
+    (tmp_path / "other/.git").mkdir(parents=True)
+    succeed(project, "plugin", "disable", "zoo")
+    succeed(project, "hooks", "list", "--project", tmp_path / "other")
+    assert wired(path).keys() == ALWAYS | {"PostCompact"}
+    succeed(project, "hooks", "remove", "1")
+    assert wired(path).keys() == ALWAYS
+
+
+def test_entries_that_the_user_deleted_stay_deleted_and_are_reported(project, home, tmp_path):
+    succeed(project, "connect", "claude", "--yes")
+    path = write(home / ".claude/settings.json", "{}")
+    succeed(project, "plugin", "install", make_plugin(tmp_path / "zoo", Stop="true"), "--yes")
+    assert path.read_text() == "{}"
+    assert "has lost sandboxer's entries" in succeed(project, "doctor").stdout
+
+
+def test_take_over_asks_for_each_file_and_moves_only_commands(project, home):
+    user = write(home / ".claude/settings.json", KEPT)
+    project.claude("Stop", "echo shared", VERDICT)
+    project.claude("PostToolUse", "echo private", matcher="Edit", file="settings.local.json")
+    before = files_in(home, project.root)
+    succeed(project, "connect", "claude", "--take-over", input="y\nn\ny\ny\n")
+
+    moved = project.root / ".sandboxer/hooks"
+    assert "echo mine" in user.read_text()
+    assert json.loads((project.root / ".claude/settings.json").read_text()) == hooks(Stop=VERDICT)
+    assert json.loads((moved / "claude.json").read_text()) == hooks(Stop="echo shared")
+    assert (
+        json.loads((moved / "claude.local.json").read_text())["hooks"]["PostToolUse"][0]["matcher"] == "Edit"
+    )
+    assert "*.local.json" in (moved / ".gitignore").read_text()
+    succeed(project, "disconnect", "claude")
+    assert files_in(home, project.root) == before
+
+
+def test_hook_added_after_the_take_over_is_never_given_to_the_host(project):
+    project.claude("Stop", "echo old")
+    succeed(project, "connect", "claude", "--yes", "--take-over")
+    moved = write(
+        project.root / ".sandboxer/hooks/claude.json", hooks(Stop="echo old", SessionStart="echo new")
+    )
+    native = project.write(".claude/settings.json", '{"model": "opus"}')
+    assert "added or edited since" in succeed(project, "disconnect", "claude").stderr
+    assert json.loads(native.read_text()) == {"model": "opus", **hooks(Stop="echo old")}
+    assert json.loads(moved.read_text()) == hooks(SessionStart="echo new")
+
+
+def test_codex_tables_are_moved_and_given_back(project, home):
+    text = '# Mine.\nmodel = "x"\n\n[[hooks.Stop]]\n[[hooks.Stop.hooks]]\n'
+    text += 'type = "command"\ncommand = "echo toml"\n'
+    path = write(home / ".codex/config.toml", text)
+    assert "has not been told to trust" in succeed(project, "connect", "codex", "--yes", "--take-over").stderr
+    assert "echo toml" not in path.read_text()
+    path.write_text(path.read_text().replace('"x"', '"y"'))
+    succeed(project, "disconnect", "codex")
+    assert tomllib.loads(path.read_text()) == {"model": "y", **hooks(Stop="echo toml")}
+    assert "# Mine." in path.read_text()
+
+
+def test_every_hook_runs_once_wherever_a_take_over_is_cut_short(project, home, tmp_path, monkeypatch):
+    settings = install_in_claude(home, make_plugin(tmp_path / "shop/zoo", Stop="echo plugin"))
+    project.claude("Stop", "echo project")
+    before, replace = files_in(home, project.root), os.replace
+
+    def running():
+        seen = {run["id"] for run in json.loads(succeed(project, "runs", "--json").stdout)}
+        native = json.dumps([json.loads(path.read_text()) for path in before if path.name == "settings.json"])
+        found = [f"echo {name}" for name in ("user", "project") if f"echo {name}" in native]
+        found += ["echo plugin"] * json.loads(settings.read_text())["enabledPlugins"]["zoo@shop"]
+        if "Stop" in wired(settings):
+            succeed(project, "hook", "claude", "Stop", input="{}")
+        runs = json.loads(succeed(project, "runs", "--json").stdout)
+        return sorted(found + [run["hook"] for run in runs if run["id"] not in seen])
+
+    for writes in count():
+        left = iter(range(writes))
+
+        def until_cut(source, target, left=left):
+            if next(left, None) is None:
+                raise SystemExit
+            replace(source, target)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "replace", until_cut)
+            try:
+                succeed(project, "connect", "claude", "--yes", "--take-over")
+                break
+            except SystemExit:
+                pass
+        assert running() == ["echo plugin", "echo project", "echo user"]
+        succeed(project, "disconnect", "claude")
+        assert {it: json.loads(data) for it, data in files_in(home, project.root).items()} == {
+            it: json.loads(data) for it, data in before.items()
+        }
+    assert writes > 10
+    assert running() == ["echo plugin", "echo project", "echo user"]
+
+
+def test_copy_keeps_all_but_command_hooks(tmp_path):
+    plugin = make_plugin(tmp_path / "zoo", Stop=VERDICT, PreToolUse="echo default")
+    inline = hooks(Stop="echo inline")["hooks"]
+    write(plugin / ".claude-plugin/plugin.json", {"name": "zoo", "hooks": ["./more.json", inline]})
+    write(plugin / "more.json", hooks(Stop="echo more"))
+    kept = "---\r\ndescription: not: YAML\r\nmodel: x\r\n---\r\nhooks: body\r\n"
+    front = kept.replace("model", f"hooks:\r\n  {json.dumps(inline)}\r\nmodel")
+    write(plugin / "agents/keeper.md", front)
+    assert copy_without_commands(plugin, tmp_path / "copy") == ["agents/keeper.md"]
+    assert b"echo" not in b"".join(files_in(tmp_path / "copy").values())
+    assert json.loads((tmp_path / "copy/hooks/hooks.json").read_text()) == hooks(Stop=VERDICT)
+    assert (tmp_path / "copy/agents/keeper.md").read_bytes() == kept.encode()
+
+
+def test_front_matter_that_cannot_be_stripped_is_refused(tmp_path):
+    plugin = make_plugin(tmp_path / "zoo")
+    write(plugin / "commands/go.md", f"---\n{json.dumps(hooks(Stop='echo hidden'))}\n---\n")
+    with pytest.raises(InputError, match="can't be taken out"):
+        copy_without_commands(plugin, tmp_path / "copy")
+
+
+def test_doctor_lists_what_runs_on_the_host_and_what_switches_sandboxer_off(project, home, tmp_path):
+    install_in_claude(home, make_plugin(tmp_path / "shop/zoo", Stop="echo plugin"))
+    project.write(".claude/skills/x/SKILL.md", f"---\nhooks: {json.dumps(hooks(Stop='x')['hooks'])}\n---\n")
+    succeed(project, "connect", "claude", "--yes")
+    project.write(".claude/settings.json", '{"disableAllHooks": true}')
+    report = succeed(project, "doctor").stdout
+    for text in ("Stop `echo user`", "plugin zoo@shop", "skills/x/SKILL.md", "switches off all of Claude"):
+        assert text in report
+    assert "echo user" not in succeed(project, "diagnostics").stdout
