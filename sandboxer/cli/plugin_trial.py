@@ -58,7 +58,8 @@ def for_project(report: Report, project: Path | None) -> Report:
 
 def grant_proposal(terminal: Terminal, plugin: Plugin, project: Path, proposal: Proposal) -> None:
     granting = Granting(terminal.dispatcher, call_of(terminal, project), plugin.source(), everywhere=False)
-    layer = Layer.model_validate(proposal.model_dump(include={"write", "hosts", "answers"}))
+    wanted = proposal.model_dump(exclude={"command", "warnings"})
+    layer = Layer.model_validate({key: value for key, value in wanted.items() if value})
     granting.allow(granting.normalized(layer), plugin.digest)
 
 
@@ -83,6 +84,7 @@ def _hook(report: HookReport, told: set[str]) -> Iterator[str]:
         "wrote": some(report.wrote),
         "tried": some(report.hosts),
         "answered": some(report.answers),
+        "left": "processes running" * report.left_processes,
     }
     yield from (field(label, value, 2) for label, value in facts.items() if value)
     for notice in (notice for notice in report.notices if notice.text not in told):

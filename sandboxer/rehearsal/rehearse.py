@@ -154,10 +154,13 @@ class _Stage:
             "instructions": [instruction.text for instruction in outcome.instructions],
             "messages": outcome.messages,
             "answers": [kind for kind in _ANSWERS if f" --answer {kind}" in fixes],
+            "left_processes": " --background" in fixes,
             "missing_programs": sorted({*self.absent[hook], *lacked}),
             # The proposal stands in for these.
             "notices": [
-                it.model_dump() for it in outcome.notices if not re.search(" --(host|answer) ", it.fix or "")
+                it.model_dump()
+                for it in outcome.notices
+                if not re.search(" --(host|answer|background)", it.fix or "")
             ],
         }
         for run in outcome.runs:
@@ -180,9 +183,11 @@ def _propose(granting: Granting, reports: list[HookReport], project: Path) -> Pr
         with suppress(InputError):
             hosts.append(normalize_rule(rule))
     answers = [kind for kind in _ANSWERS if any(kind in report.answers for report in reports)]
-    if not (write or hosts or answers):
+    background = any(report.left_processes for report in reports)
+    if not (write or hosts or answers or background):
         return None
-    layer = Layer.model_validate({"write": write, "hosts": hosts, "answers": answers})
+    wanted = {"write": write, "hosts": hosts, "answers": answers, "background": background}
+    layer = Layer.model_validate({key: value for key, value in wanted.items() if value})
     warnings = ["It can change any source file in the project."] * ("." in write) + granting.risks(layer)
     command = allow_command(granting.source.name, layer)
-    return Proposal(write=write, hosts=hosts, answers=answers, command=command, warnings=warnings)
+    return Proposal.model_validate(wanted | {"command": command, "warnings": warnings})

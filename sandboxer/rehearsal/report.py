@@ -27,6 +27,7 @@ class HookReport(BaseModel):
     hosts: list[str] = []
     answers: list[str] = []
     """The kinds of answer that it gave and that need a grant."""
+    left_processes: bool = False
     missing_programs: list[str] = []
     notices: list[Notice] = []
 
@@ -41,6 +42,7 @@ class Proposal(BaseModel):
     write: list[str]
     hosts: list[str]
     answers: list[str]
+    background: bool
     command: str
     warnings: list[str]
 

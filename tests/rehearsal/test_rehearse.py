@@ -105,3 +105,10 @@ def test_state_in_the_private_home_is_named_and_a_missing_program_only_once(host
     run = "sh ${CLAUDE_PLUGIN_ROOT}/run.sh"
     out = host.plugin("test", plugin(tmp_path, hooks(run), hooks(run, "Stop"))).out
     assert "\n  ~/.claude/queue\n" in out and out.count("no-such-tool") == 1
+
+
+def test_a_process_left_running_is_proposed_as_a_grant(host, tmp_path):
+    source = plugin(tmp_path, hooks("nohup sleep 20 > /dev/null 2>&1 &"), hooks("true", "Stop"))
+    report = host.plugin("test", source, "--json").json
+    assert [hook["left_processes"] for hook in report["hooks"]] == [True, False]
+    assert report["grant"]["command"] == "sandboxer allow guard --background"
