@@ -10,9 +10,20 @@ import sys
 
 from sandboxer import __version__, locations
 
-ACCEPTED = b"+"
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import TypeVar
+
+    Given = TypeVar("Given")
+    Got = TypeVar("Got")
+
+# The daemon says ACCEPTED, then ALIVE at every pulse, then DONE and the exit code.
+ACCEPTED, ALIVE, DONE = b"+", b".", b"="
+PULSE_SECONDS = 0.5
 _INTERRUPTED = 130
-_ACCEPT_SECONDS = 20
+_SILENT_SECONDS = 1
+_HUNG_SECONDS = 15
 
 
 class DaemonLost(Exception):
@@ -31,7 +42,7 @@ def socket_name() -> str:
 
 def connect(folder: str, name: str, cwd: str) -> "_socket.socket | None":
     connection = _socket.socket(_socket.AF_UNIX)
-    connection.settimeout(_ACCEPT_SECONDS)
+    connection.settimeout(_SILENT_SECONDS)
     try:
         # By a relative name, since a socket's path may have only a hundred bytes.
         os.chdir(folder)
@@ -48,22 +59,47 @@ def connect(folder: str, name: str, cwd: str) -> "_socket.socket | None":
     return connection
 
 
-def offer(connection: "_socket.socket", arguments: "list[str]", cwd: str) -> bool:
-    """Whether the daemon took the command. If not, it has done nothing."""
+def offer(
+    connection: "_socket.socket", arguments: "list[str]", cwd: str, patiently: "_Patience"
+) -> "int | None":
+    """The command's exit code. None if the daemon did not take it, and so has done nothing."""
     request = marshal.dumps(([*map(os.fsencode, arguments)], os.fsencode(cwd), dict(os.environb)))
     message = len(request).to_bytes(4, "big") + request
     streams = b"".join(_open_stream(fd).to_bytes(4, sys.byteorder) for fd in (0, 1, 2))
     try:
         sent = connection.sendmsg([message], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, streams)])
-        if sent < len(message):
-            connection.sendall(message[sent:])
-        return connection.recv(1) == ACCEPTED
-    except TimeoutError:
-        raise DaemonLost(
-            f"The daemon did not answer within {_ACCEPT_SECONDS} s; `sandboxer stop` ends it."
-        ) from None
+        while sent < len(message):
+            sent += patiently.call(connection.send, message[sent:])
+        if patiently.call(connection.recv, 1) != ACCEPTED:
+            return None
     except OSError:
-        return False
+        return None
+    try:
+        while patiently.call(connection.recv, 1) == ALIVE:
+            pass
+        return connection.recv(1)[0]
+    except (IndexError, OSError):
+        how = f"hung for {_HUNG_SECONDS} s, and was ended" if patiently.gave_up else "ended"
+        raise DaemonLost(f"The daemon {how} before it had answered.") from None
+
+
+class _Patience:
+    """Wakes a daemon that has been stopped and ends one that hangs, so that no caller waits for ever."""
+
+    def __init__(self, folder: str, name: str) -> None:
+        self._folder, self._name = folder, name
+        self.gave_up = False
+
+    def call(self, operation: "Callable[[Given], Got]", argument: "Given") -> "Got":
+        for silent in range(0, _HUNG_SECONDS + 3, _SILENT_SECONDS):
+            try:
+                return operation(argument)
+            except TimeoutError:
+                from sandboxer.daemon.launcher import rouse
+
+                self.gave_up = silent + _SILENT_SECONDS >= _HUNG_SECONDS
+                rouse(self._folder, self._name, kill=silent + _SILENT_SECONDS == _HUNG_SECONDS)
+        raise DaemonLost("The daemon hangs, and can't be ended.")
 
 
 def _open_stream(fd: int) -> int:
@@ -81,11 +117,12 @@ def forward(arguments: "list[str]", cwd: str, *, start: bool) -> "int | None":
             from sandboxer.daemon.launcher import launch
 
             connection = launch(folder, name, cwd)
+            start = False  # If that one can't open the store, neither can the next.
         if not connection:
             return None
         try:
-            if offer(connection, arguments, cwd):
-                return _exit_code(connection)
+            if (code := offer(connection, arguments, cwd, _Patience(folder, name))) is not None:
+                return code
         except KeyboardInterrupt:
             return _interrupt(connection)
         finally:
@@ -93,21 +130,14 @@ def forward(arguments: "list[str]", cwd: str, *, start: bool) -> "int | None":
     return None
 
 
-def _exit_code(connection: "_socket.socket") -> int:
-    connection.settimeout(None)
-    try:
-        return connection.recv(1)[0]
-    except (IndexError, OSError):
-        raise DaemonLost("The daemon ended before it had answered.") from None
-
-
 def _interrupt(connection: "_socket.socket") -> int:
     """Have the daemon end the hooks, and give it a moment to print what they had said."""
     try:
         connection.shutdown(_socket.SHUT_WR)
         connection.settimeout(3)
-        while connection.recv(1):
-            pass
+        for _ in range(int(3 / PULSE_SECONDS) + 3):
+            if not connection.recv(1):
+                break
     except (OSError, KeyboardInterrupt):
         pass
     return _INTERRUPTED

@@ -39,10 +39,22 @@ def launch(folder: str, name: str, cwd: str) -> _socket.socket | None:
         with socket_lock(folder):
             if connection := client.connect(folder, name, cwd):
                 return connection
+            _remove_dead_sockets(folder)
             _spawn(folder, name)
             return client.connect(folder, name, cwd)
     except OSError:
         return None
+
+
+def _remove_dead_sockets(folder: str) -> None:
+    served = _daemons(folder).values()
+    for name in os.listdir(folder):
+        if name.endswith((".sock", ".new")) and name not in served:
+            os.unlink(os.path.join(folder, name))
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
 
 
 def _spawn(folder: str, name: str) -> None:
@@ -66,43 +78,58 @@ def _spawn(folder: str, name: str) -> None:
             with suppress(FileNotFoundError):
                 os.unlink(name)
             listener.bind(name)
+            os.chmod(name, 0o600)
         listener.listen(1024)
-        with open(log_path, "wb" if too_long else "ab") as log:
-            subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-c",
-                    _PROGRAM,
-                    str(listener.fileno()),
-                    os.path.join(folder, name),
-                    *search_path,
-                ],
+        with (
+            open(log_path, "wb" if too_long else "ab", opener=_private) as log,
+            open(os.path.join(folder, f"{os.urandom(4).hex()}.new"), "w") as pid_file,
+        ):
+            # The daemon inherits the lock, and so can be found and stopped while it still loads.
+            fcntl.flock(pid_file, fcntl.LOCK_EX)
+            arguments = [str(listener.fileno()), os.path.join(folder, name), *search_path]
+            daemon = subprocess.Popen(
+                [sys.executable, "-P", "-c", _PROGRAM, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                pass_fds=[listener.fileno()],
+                pass_fds=[listener.fileno(), pid_file.fileno()],
                 env={**environ, "SANDBOXER_HOME": home},
                 cwd="/",
                 start_new_session=True,
-            ).returncode = 0  # It outlives us, and is not ours to wait for.
+            )
+            daemon.returncode = 0  # It outlives us, and is not ours to wait for.
+            os.rename(pid_file.name, os.path.join(folder, f"{daemon.pid}.{name}.pid"))
     finally:
         listener.close()
 
 
-def running(folder: str) -> list[int]:
-    """The process ids of the daemons, of any version. Each holds a lock on a file named by its id."""
-    found = []
+def _daemons(folder: str) -> dict[int, str]:
+    """Each daemon's socket, by its process id. A daemon holds a lock on a file that is named for both."""
+    found = {}
     for name in os.listdir(folder) if os.path.isdir(folder) else ():
         if name.endswith(".pid"):
             with suppress(FileNotFoundError), open(os.path.join(folder, name)) as file:
                 try:
                     fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 except BlockingIOError:
-                    found.append(int(name.removesuffix(".pid")))
+                    pid, _, socket_name = name.removesuffix(".pid").partition(".")
+                    found[int(pid)] = socket_name
                 else:
                     os.unlink(file.name)
     return found
+
+
+def running(folder: str) -> list[int]:
+    """The process ids of the daemons, of any version."""
+    return list(_daemons(folder))
+
+
+def rouse(folder: str, name: str, *, kill: bool) -> None:
+    """Continue, or else kill, the daemon that serves this socket."""
+    for pid, served in _daemons(folder).items():
+        if served == name:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL if kill else signal.SIGCONT)
 
 
 def stop_all(folder: str) -> int:

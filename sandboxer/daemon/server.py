@@ -1,6 +1,5 @@
 """The daemon: it runs the one CLI for each caller, on a dispatcher that they share."""
 
-import fcntl
 import gc
 import logging
 import marshal
@@ -18,7 +17,7 @@ from contextlib import ExitStack, suppress
 from sandboxer.cancellation import Cancellation
 from sandboxer.cli import app
 from sandboxer.cli.terminal import Terminal
-from sandboxer.daemon.client import ACCEPTED
+from sandboxer.daemon.client import ACCEPTED, ALIVE, DONE, PULSE_SECONDS, socket_name
 from sandboxer.daemon.launcher import socket_lock
 from sandboxer.dispatch import Dispatcher
 from sandboxer.errors import SandboxerError
@@ -63,25 +62,47 @@ class Daemon:
             signal.signal(number, self._stop)
         self._selector.register(woken, selectors.EVENT_READ)
         self._selector.register(self._listener, selectors.EVENT_READ)
+        next_pulse = 0.0
         while not self._stopping:
-            events = self._selector.select(1)
-            for key, _ in events:
+            for key, _ in self._selector.select(PULSE_SECONDS):
                 if key.fileobj is self._listener:
                     self._accept()
                 elif key.data:
                     self._forget(key.fileobj)
                     self._threads.submit(key.data.cancel)
-            if not events and (self._is_idle() or not self._owns_socket()):
-                break
+            if time.monotonic() >= next_pulse:
+                next_pulse = time.monotonic() + PULSE_SECONDS / 2
+                self._pulse()
+                if self._is_done():
+                    break
         self._shut_down()
 
     def _stop(self, *_: object) -> None:
         self._stopping = True
 
-    def _is_idle(self) -> bool:
+    def _pulse(self) -> None:
+        """Let callers tell a slow hook from a daemon that hangs."""
+        with self._lock:
+            for key in self._selector.get_map().values():
+                if key.data:
+                    with suppress(OSError):
+                        os.write(key.fd, ALIVE)
+
+    def _is_done(self) -> bool:
+        """Whether it has been idle for long, or no caller can come any more."""
         if self._callers or self._dispatcher.busy:
             self._last_active = time.monotonic()
-        return time.monotonic() - self._last_active > self._dispatcher.idle_seconds
+            return False
+        idle = time.monotonic() - self._last_active
+        return idle > self._dispatcher.idle_seconds or (
+            idle > PULSE_SECONDS and (not self._owns_socket() or self._is_upgraded())
+        )
+
+    def _is_upgraded(self) -> bool:
+        try:
+            return socket_name() != os.path.basename(self._path)
+        except OSError:
+            return True
 
     def _owns_socket(self) -> bool:
         try:
@@ -90,7 +111,11 @@ class Daemon:
             return False
 
     def _accept(self) -> None:
-        connection, _ = self._listener.accept()
+        try:
+            connection, _ = self._listener.accept()
+        except OSError:
+            time.sleep(0.05)  # Out of descriptors. The caller stays in the queue until a command ends.
+            return
         with self._lock:
             self._callers += 1
         self._threads.submit(self._attend, connection)
@@ -98,7 +123,7 @@ class Daemon:
     def _attend(self, connection: socket.socket) -> None:
         try:
             with connection:
-                connection.sendall(bytes([self._run(connection) % 256]))
+                connection.sendall(DONE + bytes([self._run(connection) % 256]))
         except (OSError, EOFError):
             pass  # The caller has gone.
         except Exception:
@@ -156,17 +181,13 @@ def main(listener: str, path: str) -> None:
     # Each sandbox holds a few descriptors, and each watched project some more.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(8192, hard % 2**63)), hard))
-    pid_path = os.path.join(os.path.dirname(path), f"{os.getpid()}.pid")
-    with open(f"{pid_path}.new", "w") as pid_file:
-        fcntl.flock(pid_file, fcntl.LOCK_EX)
-        os.rename(pid_file.name, pid_path)
-        try:
-            settings = Settings.of_this_process()
-            daemon = Daemon(socket.socket(fileno=int(listener)), path, Dispatcher(Store(settings), settings))
-        except SandboxerError as error:
-            # The caller will run its command itself, and meet the same error.
-            logging.getLogger("sandboxer").error("The daemon could not start: %s", error)
-            os._exit(1)
-        gc.freeze()
-        daemon.serve()
-        os._exit(0)  # A thread may still be waiting for its caller's input.
+    try:
+        settings = Settings.of_this_process()
+        daemon = Daemon(socket.socket(fileno=int(listener)), path, Dispatcher(Store(settings), settings))
+    except SandboxerError as error:
+        # The caller will run its command itself, and meet the same error.
+        logging.getLogger("sandboxer").error("The daemon could not start: %s", error)
+        os._exit(1)
+    gc.freeze()
+    daemon.serve()
+    os._exit(0)  # A thread may still be waiting for its caller's input.

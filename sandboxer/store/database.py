@@ -20,6 +20,10 @@ HURRIED_SECONDS = 0.05
 _MIGRATING = threading.Lock()
 
 
+class Locked(StoreError):
+    """Another writer is at work, which is usually over soon."""
+
+
 class Database(ABC):
     name: str
     """What messages call it. It never holds a password."""
@@ -44,14 +48,20 @@ class Database(ABC):
     @abstractmethod
     def _explain(self, error: BaseException) -> StoreError: ...
 
+    @abstractmethod
+    def _refresh(self) -> None:
+        """See to it that the connections lead to the database as it is now."""
+
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
+        self._refresh()
         with self._translated(), self._engine.connect() as connection:
             yield connection
 
     @contextmanager
     def writing(self, wait: float = BUSY_SECONDS) -> Iterator[sa.Connection]:
         """A transaction that holds the one write lock from its start, so what it reads stays true."""
+        self._refresh()
         with self._translated(), self._transaction(wait) as connection:
             yield connection
 
@@ -77,7 +87,7 @@ class Database(ABC):
         config.set_main_option(
             "script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%")
         )
-        with _MIGRATING, self.writing(wait) as connection:
+        with _MIGRATING, self._translated(), self._transaction(wait) as connection:
             config.attributes["connection"] = connection
             try:
                 command.upgrade(config, "head")

@@ -12,7 +12,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from sandboxer.errors import InputError, StoreError
 from sandboxer.store import tables
-from sandboxer.store.database import BUSY_SECONDS, HURRIED_SECONDS, Database
+from sandboxer.store.database import BUSY_SECONDS, HURRIED_SECONDS, Database, Locked
 
 # An advisory lock stands in for SQLite's write lock. The number is "sandboxr" in ASCII.
 _LOCK = 0x73616E64626F7872
@@ -76,7 +76,6 @@ class PostgreSQL(Database):
         self._parameters = given = _parameters(url)
         place = ":".join(str(given[key]) for key in ("host", "port") if key in given) or "this machine"
         self.name = f"The PostgreSQL database {given.get('dbname', given.get('user', ''))} on {place}"
-        # Each connection is tried before it is used, so a restart of the database fails no later call.
         self._engine = sa.create_engine(
             "postgresql+psycopg://",
             creator=self._connect,
@@ -102,6 +101,9 @@ class PostgreSQL(Database):
         connection.adapters.register_loader("text", _TextLoader)
         connection.execute(_SESSION)
         return connection
+
+    def _refresh(self) -> None:
+        """The pool tries each connection before it is used, so a restart fails no later call."""
 
     def _schema_revision(self) -> str | None:
         if not self.direct("SELECT to_regclass('alembic_version')")[0][0]:
@@ -143,7 +145,7 @@ class PostgreSQL(Database):
 
     def _explain(self, error: BaseException) -> StoreError:
         if isinstance(error, psycopg.errors.LockNotAvailable):
-            return StoreError(f"{self.name} is locked by another program.", "Look in pg_stat_activity.")
+            return Locked(f"{self.name} is locked by another program.", "Look in pg_stat_activity.")
         if isinstance(error, psycopg.errors.DiskFull):
             return StoreError(f"{self.name} is on a full disk.", "Free some space.")
         # Later lines quote the values of a row.

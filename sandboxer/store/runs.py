@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from sandboxer.errors import InputError, StoreError
 from sandboxer.outcome import Run
-from sandboxer.store.database import HURRIED_SECONDS, Database
+from sandboxer.store.database import HURRIED_SECONDS, Database, Locked
 from sandboxer.store.spool import Row, Spool
 from sandboxer.store.tables import runs
 
@@ -25,6 +25,11 @@ _TAKE_IN = sa.text(
     f"INSERT INTO runs ({', '.join(_COLUMNS)}) VALUES (:{', :'.join(_COLUMNS)}) ON CONFLICT DO NOTHING"
 )
 _TAKEN_AT_ONCE = 200
+_FATES = {
+    "disk": " The run waits in a file until it can be.",
+    "memory": " The run waits in memory, and is lost if sandboxer stops first.",
+    None: " There is no room for the run to wait in.",
+}
 # How long runs go straight to the spool after the database has refused one.
 _REST_SECONDS = 1.0
 _BYTES_BETWEEN_TRIES = 2**16
@@ -85,7 +90,7 @@ class RunLog:
     def add(self, run: Run, when: Circumstances) -> None:
         """Never waits long: a run that the database won't take is spooled.
 
-        Raises `StoreError`, with words for the user, if the run is not safe on a disk.
+        Raises `StoreError`, with words for the user, unless it is on a disk and waits only for a lock.
         """
         if max(len(run.stdout), len(run.stderr)) > KEPT_OUTPUT:
             run = run.model_copy(update={"stdout": _shortened(run.stdout), "stderr": _shortened(run.stderr)})
@@ -114,17 +119,14 @@ class RunLog:
         try:
             self._database.direct(_INSERT, row, hurried=True)
         except StoreError as error:
-            self._refusal = time.monotonic() + _REST_SECONDS, StoreError(error.message, error.fix)
+            self._refusal = time.monotonic() + _REST_SECONDS, type(error)(error.message, error.fix)
             return error
         return None
 
     def _keep(self, row: Row, error: StoreError) -> None:
         place = self._spool.put(row)
-        if place == "memory":
-            text = "The run waits in memory, and is lost if sandboxer stops first."
-            raise StoreError(f"{error.message} {text}", error.fix)
-        if place is None:
-            raise StoreError(error.message, error.fix)
+        if place != "disk" or not isinstance(error, Locked):
+            raise StoreError(error.message + _FATES[place], error.fix)
 
     def take_in(self, batches: int | None = None) -> list[str]:
         """Move spooled runs, of any process, into the database. Returns the ids of those that still wait."""

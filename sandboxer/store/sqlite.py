@@ -5,17 +5,19 @@ import fcntl
 import os
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+from weakref import WeakSet
 
 import sqlalchemy as sa
 
 from sandboxer import locations
 from sandboxer.errors import StoreError
 from sandboxer.store import tables
-from sandboxer.store.database import BUSY_SECONDS, HURRIED_SECONDS, Database
+from sandboxer.store.database import BUSY_SECONDS, HURRIED_SECONDS, Database, Locked
 from sandboxer.store.tables import runs
 
 # Small enough that the event which happens to prune isn't held up.
@@ -41,7 +43,9 @@ class SQLite(Database):
         )
         self._direct_lock = threading.RLock()
         self._generation = 0
+        self._inode: int | None = None
         self._open()
+        _open_databases.add(self)
 
     def _open(self) -> None:
         try:
@@ -77,6 +81,7 @@ class SQLite(Database):
     def direct(self, statement: str, values: Sequence[object] = (), *, hurried: bool = False) -> list[Any]:
         try:
             with self._direct_lock:
+                self._refresh()
                 return self._direct.execute(statement, values).fetchall()
         except sqlite3.Error as error:
             if hurried or _code(error) != sqlite3.SQLITE_BUSY:
@@ -96,15 +101,15 @@ class SQLite(Database):
             yield connection
 
     def revision(self) -> int:
-        """An open file outlives its name: one that was deleted or replaced must stop giving its grants."""
-        if self._is_replaced():
-            with self._direct_lock:
-                if self._is_replaced():
-                    self.close()
-                    self._inode = -1
-                    self._generation += 2**32
-                    self._open()
-        return self._generation + super().revision()
+        return super().revision() + self._generation
+
+    def _refresh(self) -> None:
+        """An open file outlives its name. One that was deleted must give no more grants, and get no runs."""
+        with self._direct_lock:
+            if self._is_replaced() and self in _open_databases:
+                self._disconnect()
+                self._generation += 2**32
+                self._open()
 
     def _is_replaced(self) -> bool:
         try:
@@ -126,14 +131,26 @@ class SQLite(Database):
         return min(max_bytes // 16, 2**18)
 
     def close(self) -> None:
+        _open_databases.discard(self)
+        self._disconnect()
+
+    def _disconnect(self) -> None:
         with self._direct_lock:
             self._direct.close()
-        super().close()
+            self._inode = None
+        self._engine.dispose()
+
+    def _rest(self) -> None:
+        """Keep other threads out of SQLite until `_direct_lock` is released."""
+        self._direct_lock.acquire()
+        deadline = time.monotonic() + 1
+        while cast(sa.QueuePool, self._engine.pool).checkedout() and time.monotonic() < deadline:
+            time.sleep(0.001)
 
     def _explain(self, error: BaseException) -> StoreError:
         code = _code(error)
         if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
-            return StoreError(f"{self.path} is locked by another program.", "Close that program.")
+            return Locked(f"{self.path} is locked by another program.", "Close that program.")
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             return StoreError(
                 f"{self.path} is damaged ({error}).",
@@ -155,3 +172,29 @@ def _schema_revision(connection: sqlite3.Connection) -> str | None:
         return None
     rows = connection.execute("SELECT version_num FROM alembic_version").fetchall()
     return rows[0][0] if rows else None
+
+
+# A child inherits SQLite's belief that it holds the file's locks, but not the locks. New connections would
+# share that belief, and lose their writes, for as long as an inherited one is open.
+_open_databases: WeakSet[SQLite] = WeakSet()
+_forking = threading.local()
+
+
+def _before_fork() -> None:
+    _forking.databases = sorted(_open_databases, key=id)
+    for database in _forking.databases:
+        database._rest()
+
+
+def _in_parent() -> None:
+    while _forking.databases:
+        _forking.databases.pop()._direct_lock.release()
+
+
+def _in_child() -> None:
+    for database in _forking.databases:
+        database._direct_lock = threading.RLock()
+        database._disconnect()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)

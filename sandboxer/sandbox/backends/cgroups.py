@@ -6,6 +6,7 @@ Where there is none, the runner sees that and enforces the limits by watching.
 import itertools
 import os
 import shutil
+import signal
 import subprocess
 import time
 from collections.abc import Mapping
@@ -125,4 +126,9 @@ def _remove_abandoned(parent: Path) -> None:
     for folder in parent.glob("sandboxer-[0-9]*-*"):
         with suppress(OSError, ValueError):
             if not is_alive(int(folder.name.split("-")[1])):
-                folder.rmdir()
+                # A stopped runner has yet to see that its stream has ended.
+                members = [int(pid) for pid in (folder / "cgroup.procs").read_text().split()]
+                for pid in filter(None, members):
+                    with suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGCONT)
+                Confinement(folders={"": folder}).release()

@@ -9,7 +9,7 @@ import os
 import socket
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,10 +69,23 @@ def shortcut(folder: Path, *, possible: bool) -> Iterator[Shortcut]:
             path.unlink(missing_ok=True)
 
 
+def remove(api: Any, name: str) -> bool:
+    """Whether the engine answered."""
+    try:
+        try:
+            api.remove_container(name, force=True, v=True)
+        except APIError as error:
+            if error.status_code == 409:  # It has exited, and Docker is removing it already.
+                api.wait(name, timeout=5, condition="removed")
+    except ENGINE_FAULTS as error:
+        return isinstance(error, APIError)
+    return True
+
+
 class Container:
-    def __init__(self, api: Any, name: str, image: str) -> None:
-        self._api = api
-        self.name = name[:12]
+    def __init__(self, api: Any, name: str, image: str, abandon: Callable[[str], None]) -> None:
+        self._api, self._abandon = api, abandon
+        self.name = name
         self.image: str | None = image
         self._buffer = bytearray()
         self._stderr = b""
@@ -143,9 +156,5 @@ class Container:
         # First, since Docker hangs on removing a container whose output is unread.
         while self._open:
             self._open.pop().close()
-        with suppress(*ENGINE_FAULTS):
-            try:
-                self._api.remove_container(self.name, force=True, v=True)
-            except APIError as error:
-                if error.status_code == 409:  # It has exited, and Docker is removing it already.
-                    self._api.wait(self.name, timeout=5, condition="removed")
+        if not remove(self._api, self.name):
+            self._abandon(self.name)

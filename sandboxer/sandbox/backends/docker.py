@@ -20,7 +20,7 @@ from sandboxer.errors import SandboxError, Transient
 from sandboxer.runner.frames import SUPPORT
 from sandboxer.sandbox import image as images
 from sandboxer.sandbox.backends.base import is_alive
-from sandboxer.sandbox.backends.container import ARGUMENTS, ENGINE_FAULTS, Container, shortcut
+from sandboxer.sandbox.backends.container import ARGUMENTS, ENGINE_FAULTS, Container, remove, shortcut
 from sandboxer.sandbox.bootstrap import building, support_mounts
 from sandboxer.sandbox.spec import TEMP, Mount, Resources, Spec
 from sandboxer.settings import Settings
@@ -40,6 +40,8 @@ class Docker:
         self._client: Any = None
         self._without_python: set[str] = set()
         self._info: dict[str, Any] = {}
+        # Containers that the engine was not there to remove. With `live-restore` they outlast its restart.
+        self._abandoned: set[str] = set()
 
     @property
     def _api(self) -> Any:
@@ -72,8 +74,10 @@ class Docker:
         """Remove containers whose owner was killed before they started, or while they were paused."""
         for container in api.containers(all=True, filters={"label": f"sandboxer.home={self._home}"}):
             if not is_alive(int(container["Labels"]["sandboxer.pid"])):
-                with suppress(APIError):
-                    api.remove_container(container["Id"], force=True, v=True)
+                remove(api, container["Id"])
+        for stream in self._home.glob("stream-[0-9]*-*"):
+            if not is_alive(int(stream.name.split("-")[1])):
+                stream.unlink(missing_ok=True)
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -187,16 +191,23 @@ class Docker:
 
     def _launch(self, spec: Spec, image: str, command: tuple[str, ...]) -> Container:
         api = self._api
-        container = Container(
-            api, api.create_container_from_config(self._config(spec, image, command))["Id"], image
-        )
+        self._remove_abandoned()
+        # Named here, so that it can be removed even if the engine's answer is lost.
+        container = Container(api, f"sandboxer-{os.urandom(6).hex()}", image, self._abandoned.add)
         try:
+            api.create_container_from_config(self._config(spec, image, command), container.name)
             container.attach()
             api.start(container.name)
         except BaseException:
             container.destroy()
             raise
         return container
+
+    def _remove_abandoned(self) -> None:
+        for name in self._abandoned.copy():
+            if not remove(self._client.api, name):
+                return
+            self._abandoned.discard(name)
 
     def _borrow_python(self, spec: Spec, progress: Callable[[str], None]) -> Path:
         """A self-contained copy of the default image's Python, for the runner in an image with none."""
@@ -277,4 +288,5 @@ class Docker:
 
     def close(self) -> None:
         if self._client:
+            self._remove_abandoned()
             self._client.close()
