@@ -30,7 +30,7 @@ start_engine() {
     say "Starting $name in $STATE"
     as_root rm -f "$STATE/$name.sock"
     # shellcheck disable=SC2016
-    as_root setsid --fork sh -c 'echo $$ >"$0.pid"; exec "$@" </dev/null >"$0.log" 2>&1' "$STATE/$name" "$@"
+    as_root setsid --fork sh -c 'echo $$ >"$0.pid"; cd "${0%/*}"; exec "$@" </dev/null >"$0.log" 2>&1' "$STATE/$name" "$@"
     STARTED_ENGINES="$name $STARTED_ENGINES"
     until [[ -S $STATE/$name.sock ]] && as_root chown "$EUID" "$STATE/$name.sock" &&
         answers "unix://$STATE/$name.sock"; do
