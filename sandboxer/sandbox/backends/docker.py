@@ -66,6 +66,8 @@ class Docker:
             )
         environment = {**self._environ, "DOCKER_HOST": self.endpoint}
         client = docker.from_env(environment=environment, timeout=_API_SECONDS, max_pool_size=32)
+        # The SDK would keep an idle connection for each URL, and so three for each container.
+        client.api.headers["Connection"] = "close"
         self._info = client.info()
         self._reclaim(client.api)
         return client
