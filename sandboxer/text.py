@@ -7,6 +7,7 @@ from typing import Any
 
 # A shorter value is a switch rather than a secret, and hiding it would garble the text.
 _SHORTEST_SECRET = 4
+_REDACTED = "[redacted]"
 # Controls, and the invisible and direction-changing characters that can disguise text.
 _UNSAFE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u00ad\u061c\u180e\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f"
@@ -45,6 +46,17 @@ def redacted(value: Any, secrets: Iterable[str]) -> Any:
             return {key: clean(item) for key, item in part.items()}
         if isinstance(part, list):
             return [clean(item) for item in part]
-        return pattern.sub("[redacted]", part) if isinstance(part, str) else part
+        return _without_cut_secret(pattern.sub(_REDACTED, part), forms) if isinstance(part, str) else part
 
     return clean(value) if forms else value
+
+
+def _without_cut_secret(text: str, secrets: list[str]) -> str:
+    """A text that was cut short may end in the first part of a secret."""
+    for secret in secrets:
+        start = text.find(secret[:_SHORTEST_SECRET], max(0, len(text) - len(secret)))
+        while start >= 0:
+            if secret.startswith(text[start:]):
+                return text[:start] + _REDACTED
+            start = text.find(secret[:_SHORTEST_SECRET], start + 1)
+    return text

@@ -1,5 +1,6 @@
 """Helpers for tests that use sandboxer as its users do."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -62,7 +63,8 @@ class Project:
 
     @cached_property
     def box(self):
-        return Sandboxer(self.root)
+        with contextlib.chdir(self.root):
+            return Sandboxer(self.root)
 
     def fire(self, event, **payload):
         return self.box.fire(event, payload)

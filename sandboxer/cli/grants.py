@@ -1,6 +1,5 @@
 """`sandboxer allow` and `revoke`."""
 
-import shlex
 from typing import Annotated, Any
 
 import typer
@@ -9,7 +8,7 @@ from sandboxer.cli.terminal import ProjectOption, Terminal, YesOption, current
 from sandboxer.dispatch import Call
 from sandboxer.dispatch.granting import Granting
 from sandboxer.errors import InputError
-from sandboxer.policy.commands import options_for
+from sandboxer.policy.commands import describe
 from sandboxer.policy.model import Layer, validate
 from sandboxer.policy.request import PROJECT_POLICY
 
@@ -76,7 +75,7 @@ def allow(
     timeout: Seconds = None,
     max_timeout: Annotated[
         str | None,
-        typer.Option(metavar="SECONDS", help="The most that a hook may declare. Default: --timeout."),
+        typer.Option(metavar="SECONDS", help="The most that a hook may declare."),
     ] = None,
     requested: Annotated[
         bool, typer.Option("--requested", help=f"All that {PROJECT_POLICY} asks for.")
@@ -89,7 +88,7 @@ def allow(
     terminal = current()
     granting = _granting(terminal, source, project, everywhere)
     limits = {"memory": memory, "cpus": cpus, "processes": processes, "temp": temp, "output": output}
-    limits |= {"timeout": timeout, "max_timeout": max_timeout or timeout}
+    limits |= {"timeout": timeout, "max_timeout": max_timeout}
     lists = {"write": write, "read": read, "reveal": reveal, "hosts": hosts, "env": env, "answers": answers}
     layer = _layer(
         **lists,
@@ -106,7 +105,7 @@ def allow(
         what = f"{PROJECT_POLICY} asks for nothing more." if requested else "Nothing to allow was named."
         raise InputError(what, "See `sandboxer allow --help`.")
     place = "every project" if everywhere else granting.call.project
-    terminal.say(f"Allow {source}, in {place}: {shlex.join(options_for(layer))}")
+    terminal.say(f"Allow {source}, in {place}: {describe(layer)}")
     for risk in granting.risks(layer):
         terminal.say(f"  {risk}")
     if not terminal.confirm("Allow this?", yes=yes):
@@ -170,4 +169,4 @@ def revoke(
         terminal.say(f"{source} has no grants {'for every project' if everywhere else 'in this project'}.")
     for grant in terminal.store.grants.of(source, str(granting.call.project or "")):
         place = "every project" if grant.project == "*" else grant.project
-        terminal.say(f"Still allowed in {place}: {shlex.join(options_for(grant.layer))}")
+        terminal.say(f"Still allowed in {place}: {describe(grant.layer)}")

@@ -170,5 +170,6 @@ def read_reply(output: Output, apply: Callable[[Fields], None]) -> Reply:
 
 
 def exit_error(result: Exit) -> str:
-    line = result.stderr.strip().partition("\n")[0].strip()[:300]
+    lines = result.stderr.strip().split("\n")
+    line = lines[-1 if lines[0].startswith("Traceback (") else 0].strip()[:300]
     return f"Exited with status {result.code}{f': {line}' if line else '.'}"

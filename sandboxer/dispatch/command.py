@@ -33,13 +33,11 @@ def timeout_of(hook: Hook, plan: Plan) -> tuple[float, float]:
 
 
 def directory_in(plan: Plan, wanted: str) -> str:
-    if (
-        wanted != plan.project
-        and plan.policy.workspace
-        and wanted.startswith(f"{plan.project}/")
-        and os.path.isdir(wanted)
-    ):
-        return wanted
+    """The event's directory if the sandbox has it, and else the project's."""
+    if wanted != plan.project and plan.policy.workspace and os.path.isdir(plan.site.find(wanted)):
+        real = os.path.realpath(wanted)
+        if real.startswith(f"{plan.project}/") and os.access(real, os.X_OK):
+            return real
     return plan.project
 
 
@@ -51,7 +49,7 @@ def run_command(
     fired = event
     if plan.shares_transcript:
         try:
-            event = transcripts.share(event, station.folder / "transcripts")
+            event = transcripts.share(event, station.folder / "transcripts", station.site)
         except OSError as error:
             raise SandboxError(f"The transcript can't be copied: {error}.") from error
     places = _places(hook, event, plan, station)
@@ -63,7 +61,7 @@ def run_command(
         return
     wanted, timeout = timeout_of(hook, plan)
     variables = plan.variables(settings)
-    request = Request(invocation, timeout, plan.policy.limits.output, variables, places.env_file)
+    request = Request(invocation, timeout, plan.policy.limits.output, variables, places.env_file, result.on_output)
     finished = station.run(plan, request, settings, cancellation)
     ended = _record(result, finished)
     if finished.process.failure:

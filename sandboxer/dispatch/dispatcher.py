@@ -1,10 +1,11 @@
 """The dispatcher: what every way in calls to fire an event. One serves any number of projects and threads."""
 
 import logging
+import shlex
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -17,6 +18,7 @@ from sandboxer.dispatch import transcripts
 from sandboxer.dispatch.catalog import Catalog
 from sandboxer.dispatch.firing import Call, Firing
 from sandboxer.dispatch.mounts import NO_PROJECT
+from sandboxer.dispatch.plan import Plan
 from sandboxer.dispatch.project import Project
 from sandboxer.dispatch.result import WAY_OUT
 from sandboxer.dispatch.services import Configuration, Services
@@ -26,8 +28,11 @@ from sandboxer.errors import SandboxerError, StoreError
 from sandboxer.events import Event, make_event
 from sandboxer.outcome import Notice, Outcome
 from sandboxer.policy.model import Layer
+from sandboxer.sandbox.pool import Lease
 from sandboxer.sandbox.spec import Mount
 from sandboxer.settings import Settings
+from sandboxer.sites import Site
+from sandboxer.sources.files import find_project
 from sandboxer.sources.source import PROJECT, USER, Source
 from sandboxer.store import Store
 
@@ -41,7 +46,7 @@ class Dispatcher:
         self.services = Services(store, settings)
         self.idle_seconds = settings.number("SANDBOXER_IDLE_SECONDS", 900)
         self._lock = threading.Lock()
-        self._projects: dict[Path | None, Project] = {}
+        self._projects: dict[Site, Project] = {}
         self._threads = ThreadPoolExecutor(1024, "hook")
         self._detached: dict[Future[None], tuple[Project, Cancellation, bool]] = {}
         self._closed = threading.Event()
@@ -49,11 +54,11 @@ class Dispatcher:
 
     def event(self, call: Call, name: str, payload: Mapping[str, Any] | None = None) -> Event:
         """An event from a caller that is no agent."""
-        return make_event(name, payload, cwd=str(call.project or NO_PROJECT))
+        return make_event(name, payload, cwd=call.site.shown or NO_PROJECT)
 
     def fire(self, call: Call, event: Event) -> Outcome:
         """Raises `InputError` for a payload that can't be sent, and `Cancelled`."""
-        project = self._hold(call.project)
+        project = self._hold(call.site)
         try:
             try:
                 catalog = project.catalog(call.settings, event.agent, call.skip_native)
@@ -64,6 +69,8 @@ class Dispatcher:
                 call, event, catalog, project.station, self._threads, self.store.runs, detach
             ).outcome()
             project.loops.after(event, outcome)
+            if outcome.notices:
+                _name_project_in_fixes(outcome, call)
             if event.name == "SessionStart":
                 self._detach(project, partial(_warm, project, catalog, call.settings), matters=False)
             elif event.name == "SessionEnd":
@@ -75,7 +82,7 @@ class Dispatcher:
 
     def catalog(self, call: Call, agent: str | None = None) -> Catalog:
         """The hooks that apply now. It is the same object for as long as nothing changes."""
-        with self._holding(call.project) as project:
+        with self._holding(call.site) as project:
             return project.catalog(call.settings, agent, call.skip_native)
 
     def source(self, call: Call, name: str) -> Source:
@@ -84,10 +91,25 @@ class Dispatcher:
             return next(source for source in self.catalog(call).sources if source.name == name)
         return self.services.registry.source(name)
 
+    def plans(self, call: Call, sources: Iterable[Source]) -> list[Plan]:
+        """What these sources' hooks would run under. A source that can't run says so when it is fired at."""
+        plans = []
+        with self._holding(call.site) as project:
+            configuration = self.services.configuration()
+            for source in sources:
+                with suppress(SandboxerError):
+                    plans.append(project.station(source.name).plan(source, configuration, call.settings))
+        return plans
+
+    def leases(self) -> list[tuple[Site, Lease]]:
+        """The warm sandboxes, each with its project."""
+        leases = self.services.pool.leases()
+        return [(lease.key.site, lease) for lease in leases if isinstance(lease.key, Station)]
+
     @contextmanager
     def visit(self, call: Call, source: Source) -> Iterator[Trial]:
         """The source's real sandbox, under its real policy."""
-        with self._holding(call.project) as project:
+        with self._holding(call.site) as project:
             yield Trial(
                 call, source, project.station(source.name), self.services.configuration(), self._threads
             )
@@ -111,19 +133,19 @@ class Dispatcher:
         override = Override(policies.default(own=own).under(grant or Layer(), own=own), mounts, rehearse)
         (self.store.home / "trials").mkdir(exist_ok=True)
         folder = Path(tempfile.mkdtemp(dir=self.store.home / "trials"))
-        with self._holding(call.project) as project:
-            station = Station(self.services, call.project, project.workspace, folder, override)
+        with self._holding(call.site) as project:
+            station = Station(self.services, call.site, project.workspace, folder, override)
             try:
                 yield Trial(call, source, station, Configuration(-1, {}), self._threads)
             finally:
                 station.discard()
 
-    def _hold(self, root: Path | None) -> Project:
+    def _hold(self, site: Site) -> Project:
         with self._lock:
             if self._closed.is_set():
                 raise SandboxerError("sandboxer has been closed.")
-            project = self._projects.get(root) or self._projects.setdefault(
-                root, Project(self.services, root)
+            project = self._projects.get(site) or self._projects.setdefault(
+                site, Project(self.services, site)
             )
             project.users += 1
             return project
@@ -134,8 +156,8 @@ class Dispatcher:
             project.last_used = time.monotonic()
 
     @contextmanager
-    def _holding(self, root: Path | None) -> Iterator[Project]:
-        project = self._hold(root)
+    def _holding(self, site: Site) -> Iterator[Project]:
+        project = self._hold(site)
         try:
             yield project
         finally:
@@ -172,14 +194,18 @@ class Dispatcher:
             with self._lock:
                 idle = [it for it in self._projects.values() if not it.users and it.last_used < long_ago]
                 for project in idle:
-                    del self._projects[project.root]
+                    del self._projects[project.site]
             for project in idle:
-                project.close()
+                with suppress(OSError):
+                    project.close()
 
     def close_project(self, root: Path | None) -> None:
+        self.close_site(Site.local(root))
+
+    def close_site(self, site: Site) -> None:
         """End a project's sandboxes now."""
         with self._lock:
-            project = self._projects.pop(root, None)
+            project = self._projects.pop(site, None)
         if project:
             self._end_detached([project])
             project.close()
@@ -217,10 +243,19 @@ def unanswered(event: Event, error: SandboxerError) -> Outcome:
     return outcome
 
 
+def _name_project_in_fixes(outcome: Outcome, call: Call) -> None:
+    """Pasted where the caller is, a grant would otherwise go to the project there."""
+    if call.project and find_project(call.settings.cwd, call.settings) != call.project:
+        option = shlex.join(("--project", str(call.project)))
+        for place, notice in enumerate(outcome.notices):
+            if notice.fix and notice.fix.startswith("sandboxer allow ") and "--everywhere" not in notice.fix:
+                outcome.notices[place] = notice.model_copy(update={"fix": f"{notice.fix} {option}"})
+
+
 def _warm(project: Project, catalog: Catalog, settings: Settings, cancellation: Cancellation) -> None:
     """Start the sandboxes that the conversation is going to need. A failure shows when one is needed."""
     quiet = replace(settings, progress=lambda line: None)
-    for source in () if catalog.configuration.paused else catalog.sources:
+    for source in () if catalog.paused else catalog.sources:
         if (
             any(hook.kind == "command" and hook.enabled for hook in source.hooks)
             and not cancellation.requested

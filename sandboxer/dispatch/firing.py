@@ -5,6 +5,7 @@ from collections.abc import Callable, Container, Sequence
 from concurrent.futures import Executor, wait
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Protocol
 
 from sandboxer.cancellation import Cancellation
 from sandboxer.dialects import DIALECTS
@@ -16,18 +17,30 @@ from sandboxer.dispatch.logbook import log_result
 from sandboxer.dispatch.merge import merge
 from sandboxer.dispatch.result import Result
 from sandboxer.dispatch.station import Station
-from sandboxer.errors import Cancelled, InputError, SandboxerError
+from sandboxer.errors import Cancelled, InputError, SandboxerError, SandboxError
 from sandboxer.events import Event
 from sandboxer.hooks import Hook, Reply
 from sandboxer.outcome import Notice, Outcome
 from sandboxer.policy.answers import cap_texts, filter_reply
 from sandboxer.settings import Settings
+from sandboxer.sites import Site
 from sandboxer.sources.source import Source
 from sandboxer.store.runs import RunLog, new_run_id
 
+_DEEPEST_PROJECT = 64
 _PAUSED = Notice(
     source="sandboxer", text="sandboxer is paused, so hooks were skipped.", fix="sandboxer resume"
 )
+
+
+class Observer(Protocol):
+    """Is told of an event's runs, on their own threads."""
+
+    def started(self, result: Result, event: Event, secrets: list[str]) -> Callable[[int, bytes], object]:
+        """Returns what takes the output as it comes."""
+
+    def ended(self, result: Result, event: Event) -> None:
+        """Just before the run is logged."""
 
 
 @dataclass(slots=True)
@@ -46,6 +59,13 @@ class Call:
     evaluator: Evaluator | None = None
     on_late: Callable[[Outcome], None] | None = None
     """Takes the outcome of each `async` hook when it ends, on another thread."""
+    observer: Observer | None = None
+    member_site: Site | None = None
+    """On a team server, whose copy `project` is."""
+
+    @property
+    def site(self) -> Site:
+        return self.member_site or Site.local(self.project)
 
 
 @dataclass(slots=True)
@@ -68,10 +88,11 @@ class Firing:
             if matched := self._match(source, hooks, results):
                 lanes += _lanes(matched)
         notices = self._report_problems(results) if self.catalog.problems else []
-        if self.catalog.configuration.paused:
+        if self.catalog.paused:
             return self._paused(results)
         if lanes:
-            self.event = _with_real_paths(self.event, self.call.project)
+            if not self.call.member_site:  # A member's links are on their own machine.
+                self.event = with_real_paths(self.event, self.call.project)
             self._run_lanes(lanes)
         outcome = merge(self.event, results, notices)
         if self.call.cancellation.requested:
@@ -81,7 +102,7 @@ class Firing:
     def _match(self, source: Source, hooks: list[Hook], results: list[Result]) -> list[Result]:
         """Add a result for each hook that wants the event, and return those that have yet to run."""
         to_run: list[Result] = []
-        project = str(self.call.project or "")
+        project, first_files = str(self.call.project or ""), dict[object, Path]()
         for hook in hooks:
             try:
                 if hook in self.call.leave_out or not DIALECTS[hook.dialect].matches(
@@ -93,10 +114,13 @@ class Firing:
                 continue
             result = Result(source, hook)
             if hook.kind == "instruction":
+                # It would set the agent working again each time, and a fixed text can't test this flag.
+                if self.event.payload.get("stop_hook_active"):
+                    continue
                 result.reply.instructions.append(hook.command)
                 result.notices += cap_texts(result.reply, source.name)
-            elif any(_same_handler(hook, other.hook) for other in to_run):
-                continue
+            elif len(hooks) > 1 and first_files.setdefault(_handler(hook), hook.file) != hook.file:
+                continue  # Agents run a handler once although it stands in several of their settings files.
             else:
                 to_run.append(result)
             results.append(result)
@@ -166,10 +190,9 @@ class Firing:
         run_id = placeholder.set_run("ok", id=new_run_id(), background=True).id
 
         def task(cancellation: Cancellation) -> None:
-            result = Result(placeholder.source, placeholder.hook)
-            self._run(result, event, cancellation)
-            assert result.run
-            result.run.id = run_id
+            result = Result(placeholder.source, placeholder.hook, id=run_id)
+            with self.station(result.source.name).background_slots:
+                self._run(result, event, cancellation)
             outcome = merge(event, [self._logged(result)])
             if self.call.on_late:
                 self.call.on_late(outcome)
@@ -186,6 +209,8 @@ class Firing:
         try:
             plan = result.plan = station.plan(source, self.catalog.configuration, call.settings)
             result.notices += plan.notices
+            if call.observer:
+                result.on_output = call.observer.started(result, event, plan.secrets(call.settings))
             if hook.kind == "command":
                 run_command(result, event, station, call.settings, cancellation)
             elif hook.kind == "http":
@@ -196,6 +221,8 @@ class Firing:
             result.skip("the event was cancelled.")
         except SandboxerError as error:
             result.unavailable(event, error)
+        except OSError as error:
+            result.unavailable(event, SandboxError(f"The hook could not be run: {error}."))
         except KeyboardInterrupt:
             result.set_run("error", detail="The hook was cancelled.")
             self._logged(result)
@@ -204,10 +231,13 @@ class Firing:
             assert result.run
             result.notices += filter_reply(result.reply, source.name, plan.policy.answers, plan.project)
             result.run.dropped += result.reply.dropped
+            result.run.instructions += result.reply.instructions
 
     def _logged(self, result: Result) -> Result:
+        if self.call.observer and result.run:
+            self.call.observer.ended(result, self.event)
         if self.log:
-            log_result(self.log, result, self.event, str(self.call.project or ""), self.call.settings)
+            log_result(self.log, result, self.event, self.call.site, self.call.settings)
         return result
 
 
@@ -221,15 +251,9 @@ def _cannot_run(hook: Hook, call: Call) -> str | None:
     return None
 
 
-def _same_handler(one: Hook, other: Hook) -> bool:
-    """Agents run a handler once although it stands in several of their settings files."""
-    same = (one.dialect, one.kind, one.command, one.args) == (
-        other.dialect,
-        other.kind,
-        other.command,
-        other.args,
-    )
-    return same and one.file != other.file
+def _handler(hook: Hook) -> object:
+    details = [hook.fields.get(key) for key in ("env", "cwd", "shell", "headers", "onFailure")]
+    return hook.dialect, hook.kind, hook.command, hook.args, hook.background, repr(details)
 
 
 def _lanes(results: Sequence[Result]) -> list[list[Result]]:
@@ -243,27 +267,26 @@ def _lanes(results: Sequence[Result]) -> list[list[Result]]:
     return lanes
 
 
-def _with_real_paths(event: Event, project: Path | None) -> Event:
+def with_real_paths(event: Event, project: Path | None) -> Event:
     """The workspace is mounted at its real path, and the caller may know it through a symlink."""
-
-    def real(path: object) -> object:
-        if (
-            not (isinstance(path, str) and path.startswith("/"))
-            or f"{path}/".startswith(f"{project}/")
-            or "\0" in path
-        ):
-            return path
-        for known in (Path(path), *Path(path).parents):
-            if Path(os.path.realpath(known)) == project:
-                return str(project / Path(path).relative_to(known))
-        return path
-
+    event.json  # noqa: B018 (a payload that can't be encoded is the caller's error, not each hook's)
     payload = dict(event.payload)
     for key in ("cwd", "file_path"):
         if key in payload:
-            payload[key] = real(payload[key])
+            payload[key] = _real_path(payload[key], project)
     if isinstance(arguments := payload.get("tool_input"), dict) and "file_path" in arguments:
-        payload["tool_input"] = {**arguments, "file_path": real(arguments["file_path"])}
-    event = event if payload == event.payload else replace(event, payload=payload)
-    event.json  # noqa: B018 (a payload that can't be encoded is the caller's error, not each hook's)
-    return event
+        payload["tool_input"] = {**arguments, "file_path": _real_path(arguments["file_path"], project)}
+    return event if payload == event.payload else replace(event, payload=payload)
+
+
+def _real_path(path: object, project: Path | None) -> object:
+    if not (project and isinstance(path, str) and path[:1] == "/") or f"{path}/".startswith(f"{project}/"):
+        return path
+    parts = path.split("/", _DEEPEST_PROJECT)
+    for depth in range(2, len(parts) + 1):
+        try:
+            if os.path.samefile("/".join(parts[:depth]), project):
+                return "/".join((str(project), *parts[depth:]))
+        except (OSError, ValueError):
+            break
+    return path

@@ -5,25 +5,33 @@ from sandboxer.errors import StoreError
 from sandboxer.events import Event
 from sandboxer.outcome import Notice, Run
 from sandboxer.settings import Settings
+from sandboxer.sites import Site
 from sandboxer.store.runs import Circumstances, RunLog
 from sandboxer.text import redacted
 
-_REDACTED_FIELDS = ("stdout", "stderr", "detail", "changed", "refused", "connections", "dropped")
+_REDACTED_FIELDS = (
+    "stdout",
+    "stderr",
+    "detail",
+    "instructions",
+    "changed",
+    "refused",
+    "connections",
+    "dropped",
+)
 
 
-def log_result(log: RunLog, result: Result, event: Event, project: str, settings: Settings) -> None:
+def log_result(log: RunLog, result: Result, event: Event, site: Site, settings: Settings) -> None:
     run, plan = result.run, result.plan
     if not run:
         return
-    when = Circumstances(result.started_at, project, event.session_id, event.name, str(result.hook.file))
+    when = Circumstances(
+        result.started_at, site.key, event.session_id, event.name, site.show(str(result.hook.file))
+    )
+    run.detail = run.detail and site.show(run.detail)
     if plan:
         when.digest, when.image, when.policy = plan.digest, result.image, plan.policy.as_json
-        package = plan.source.package
-        secrets = [
-            *(settings.environ.get(name, "") for name in plan.policy.env),
-            *(package.secrets if package else ()),
-        ]
-        if secrets:
+        if secrets := plan.secrets(settings):
             fields = run.model_dump()
             run = Run.model_validate(
                 fields | redacted({name: fields[name] for name in _REDACTED_FIELDS}, secrets)

@@ -26,7 +26,8 @@ class StopLoops:
         if event.name not in _STOPS:
             return
         repeats = self._repeats.pop(_key(event), 0)
-        if outcome.decision != "block" and not outcome.instructions:
+        # An agent also goes on working when it is given context at its stop.
+        if outcome.decision != "block" and not (event.agent and outcome.instructions):
             return
         if repeats < MOST_REPEATS:
             self._repeats[_key(event)] = repeats + 1
@@ -42,4 +43,4 @@ class StopLoops:
 
 
 def _key(event: Event) -> tuple[str, str]:
-    return event.session_id, str(event.payload.get("agent_id") or "") if event.name == "SubagentStop" else ""
+    return event.session_id, "" if event.name == "Stop" else f"subagent {event.payload['agent_id']}"

@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -60,7 +61,7 @@ def _make_mount_point(top: Path, relative: Path, *, folder: bool) -> None:
         os.close(handle)
 
 
-def cover_state(mounts: tuple[Mount, ...], home: Path) -> list[Mount]:
-    """Hide sandboxer's state, with the daemon's socket, wherever a wider mount would show it."""
-    wider = (mount for mount in mounts if mount.source and f"{home}/".startswith(f"{mount.source}/"))
-    return [Mount(None, mount.target + str(home).removeprefix(str(mount.source))) for mount in wider]
+def cover(mounts: Iterable[Mount], folder: Path) -> list[Mount]:
+    """Hide a folder wherever a mount of one above it would show it."""
+    wider = (mount for mount in mounts if mount.source and str(folder).startswith(f"{mount.source}/"))
+    return [Mount(None, mount.target + str(folder).removeprefix(str(mount.source))) for mount in wider]

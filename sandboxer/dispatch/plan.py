@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sandboxer.sites import Site
+from sandboxer.policy.grants import for_member
 from sandboxer.dispatch import mounts
 from sandboxer.dispatch.services import Services
 from sandboxer.errors import InputError
@@ -14,9 +16,11 @@ from sandboxer.sandbox.backends.base import Backend
 from sandboxer.sandbox.bootstrap import support_mounts
 from sandboxer.sandbox.spec import HOME, Mount
 from sandboxer.settings import Settings
-from sandboxer.sources.code import Code, own_code
+from sandboxer.sources.code import Code, code_of
 from sandboxer.sources.source import USER, Source
 from sandboxer.stamps import Stamps
+
+_AGENT_FOLDERS = (".claude", ".codex", ".gemini", ".cursor", ".copilot", ".lyna_ai")
 
 
 @dataclass(eq=False)
@@ -33,6 +37,7 @@ class Plan:
     """This and the next two are paths inside the sandbox."""
     data: str
     plugin: str | None
+    site: Site
     mounts: list[Mount] = field(default_factory=list)
 
     def variables(self, settings: Settings) -> dict[str, str]:
@@ -43,8 +48,18 @@ class Plan:
                 "1"  # The filter would refuse, and report, each cache file.
             )
         return variables | {
-            name: settings.environ[name] for name in self.policy.env if name in settings.environ
+            name: settings.grantable[name] for name in self.policy.env if name in settings.grantable
         }
+
+    def secrets(self, settings: Settings) -> list[str]:
+        """The values that no record may hold."""
+        granted = filter(None, map(settings.grantable.get, self.policy.env))
+        return [*granted, *(self.source.package.secrets if self.source.package else ())]
+
+    def secrets(self, settings: Settings) -> list[str]:
+        """The values that no record may hold."""
+        granted = [settings.environ.get(name, "") for name in self.policy.env]
+        return [*granted, *(self.source.package.secrets if self.source.package else ())]
 
     def is_current(self) -> bool:
         stamped = (mount for mount in self.mounts if mount.stamp and mount.source)
@@ -54,31 +69,28 @@ class Plan:
 
 
 def resolve_policy(
-    services: Services, source: Source, project: Path | None, settings: Settings, stamps: Stamps
+    services: Services, source: Source, site: Site, settings: Settings, stamps: Stamps
 ) -> tuple[Resolution, Code]:
-    grants = services.store.grants.of(source.name, str(project or ""))
-    if source.package:
-        code = Code(source.package.digest, source.package.reads_transcript)
-    else:
-        closely = any(
-            grant.layer.hosts or grant.layer.env or grant.layer.answers or grant.layer.policy
-            for grant in grants
-        )
-        code = own_code(source.name, project, settings, stamps, closely=closely)
-    return resolve(source.name, code.digest, grants, project, services.policies, stamps), code
+    grants = services.store.grants.of(source.name, site.key)
+    closely = any(it.layer.hosts or it.layer.env or it.layer.answers or it.layer.policy for it in grants)
+    code = code_of(source, site, settings, stamps, closely=closely)
+    resolution = resolve(source.name, code.digest, grants, site.root, services.policies, stamps)
+    if site.owner:
+        resolution = for_member(resolution, source.name, services.configuration().ceiling)
+    return resolution, code
 
 
 def make_plan(
     services: Services,
     source: Source,
-    project: Path | None,
+    site: Site,
     folder: Path,
     settings: Settings,
     policy: Policy | None,
 ) -> Plan:
     """`folder` is the source's private one. A given `policy` stands in for the user's grants."""
-    stamps = Stamps()
-    resolution, code = resolve_policy(services, source, project, settings, stamps)
+    stamps, project = Stamps(), site.root
+    resolution, code = resolve_policy(services, source, site, settings, stamps)
     notices = [] if policy else list(resolution.notices)
     policy = policy or resolution.policy
     plan = Plan(
@@ -91,9 +103,10 @@ def make_plan(
         notices,
         shares_transcript=policy.transcript == "always"
         or (policy.transcript == "if-used" and code.reads_transcript),
-        project=str(project or mounts.NO_PROJECT),
-        data=mounts.plain_path(folder / "data", "/sandboxer/data"),
-        plugin=mounts.plain_path(source.package.root, "/sandboxer/plugin") if source.package else None,
+        project=site.shown or mounts.NO_PROJECT,
+        data=_place(site, folder / "data", "/sandboxer/data"),
+        plugin=_place(site, source.package.root, "/sandboxer/plugin") if source.package else None,
+        site=site,
     )
     if plan.backend.name == "bubblewrap" and plan.image:
         if policy.image:
@@ -105,6 +118,11 @@ def make_plan(
     _add_scripts(plan, code, folder, settings)
     _add_reads(plan, project, folder, settings)
     return plan
+
+
+def _place(site: Site, real: Path, stand_in: str) -> str:
+    """The server's own paths could lie anywhere among a member's."""
+    return stand_in if site.owner else mounts.plain_path(real, stand_in)
 
 
 def _add_private_folders(plan: Plan, folder: Path) -> None:
@@ -123,7 +141,9 @@ def _add_private_folders(plan: Plan, folder: Path) -> None:
 def _add_scripts(plan: Plan, code: Code, folder: Path, settings: Settings) -> None:
     """The user's scripts lie outside the workspace, and a project may have had its workspace withheld."""
     if plan.source.name == USER:
-        for place in code.places:
+        # A folder such as ~/.claude/hooks is made for hooks. One such as ~/scripts may hold anything.
+        whole = [place for place in code.places if any(part in _AGENT_FOLDERS for part in place.parts)]
+        for place in (*whole, *(file for file in code.files if not any(map(file.is_relative_to, whole)))):
             plan.mounts += mounts.show(place, place.resolve(), settings.user_home, folder / "home")
     elif not plan.policy.workspace:
         plan.mounts += [

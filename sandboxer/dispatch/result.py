@@ -1,6 +1,7 @@
 """What one hook contributes to an event."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -28,9 +29,17 @@ class Result:
     plan: Plan | None = None
     image: str | None = None
     started_at: float = field(default_factory=time.time)
+    id: str | None = None
+    """Of its run, if that had to be known before the end."""
+    on_output: Callable[[int, bytes], object] | None = None
 
     def set_run(self, status: Status, **details: object) -> Run:
-        values = {"id": new_run_id(), "source": self.source.name, "hook": self.hook.label, "status": status}
+        values = {
+            "id": self.id or new_run_id(),
+            "source": self.source.name,
+            "hook": self.hook.label,
+            "status": status,
+        }
         self.run = Run.model_validate(values | details)
         return self.run
 
@@ -50,7 +59,9 @@ class Result:
         run.status, run.detail = "unavailable", error.message
         self.notices.append(Notice(source=self.source.name, text=error.message, fix=error.fix))
         if event.type.gates and not self.hook.background:
-            self.reply = Reply("block", f"A hook of {self.source.name} could not run. {error.message}")
+            # The lines after the first quote other programs, and are not for a model.
+            cause = error.message.partition("\n")[0]
+            self.reply = Reply("block", f"A hook of {self.source.name} could not run. {cause}")
             self.notices.append(WAY_OUT)
         return self
 

@@ -3,13 +3,14 @@
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from sandboxer.sites import Site
 from sandboxer.cancellation import Cancellation
 from sandboxer.dispatch.dependencies import Dependencies, program_folders
-from sandboxer.dispatch.mounts import NO_PROJECT, cover_state
+from sandboxer.dispatch.mounts import NO_PROJECT, cover
 from sandboxer.dispatch.plan import Plan, make_plan
 from sandboxer.dispatch.result import refused_connections
 from sandboxer.dispatch.services import Configuration, Services
@@ -23,6 +24,7 @@ from sandboxer.sandbox.sandbox import Enforcement
 from sandboxer.sandbox.spec import HOME, Mount, Resources, Spec
 from sandboxer.settings import Settings
 from sandboxer.sources.source import Source
+from sandboxer.text import redacted
 from sandboxer.workspace import Access, RunResult, Workspace
 
 # More at once would meet the process limit: Node has a dozen threads.
@@ -51,18 +53,19 @@ class Station:
     def __init__(
         self,
         services: Services,
-        project: Path | None,
+        site: Site,
         workspace: Callable[[], Workspace],
         folder: Path,
         override: Override | None = None,
     ) -> None:
-        self.project, self.folder = project, folder
+        self.site, self.project, self.folder = site, site.root, folder
         self.slots = threading.Semaphore(_SIDE_BY_SIDE)
+        self.background_slots = threading.Semaphore(_SIDE_BY_SIDE // 2)
         self._services, self._workspace, self._override = services, workspace, override
         self._lock = threading.Lock()
         self._planned: tuple[object, Plan] | None = None
         self._accesses: dict[object, Access] = {}
-        self._dependencies = Dependencies(project, folder / "dependencies") if project else None
+        self._dependencies = Dependencies(site.root, folder / "dependencies") if site.root else None
         self._specified: tuple[Plan, tuple[Mount, ...], tuple[Mount, ...], Spec] | None = None
 
     def plan(self, source: Source, configuration: Configuration, settings: Settings) -> Plan:
@@ -73,7 +76,7 @@ class Station:
                 try:
                     self._planned = (
                         key,
-                        make_plan(self._services, source, self.project, self.folder, settings, policy),
+                        make_plan(self._services, source, self.site, self.folder, settings, policy),
                     )
                 except OSError as error:
                     raise SandboxError(f"The sandbox's folders can't be set up: {error}.") from error
@@ -136,7 +139,7 @@ class Station:
         policy = plan.policy.model_copy(update={"setup": None}).under(Layer(hosts=registries), own=True)
         folder = self.folder / "setup"
         station = Station(
-            self._services, self.project, self._workspace, folder, Override(policy, mounts, rehearse=True)
+            self._services, self.site, self._workspace, folder, Override(policy, mounts, rehearse=True)
         )
         settings.progress(f"Installing the project's dependencies: {command}")
         # /tmp is small and counts as memory, and installers unpack there.
@@ -149,7 +152,7 @@ class Station:
         finally:
             station.discard()
         if process.failure or process.ending != "exited" or process.code:
-            raise _setup_failure(command, process, plan)
+            raise _setup_failure(command, process, plan, plan.secrets(settings))
 
     def _access(self, plan: Plan) -> Access | None:
         policy = plan.policy
@@ -182,18 +185,28 @@ class Station:
         if known and known[0] is plan and known[1] is workspace and known[2] is installed:
             return known[3]
         policy, limits = plan.policy, plan.policy.limits
-        mounts = (*plan.mounts, *workspace, *installed, *(self._override.mounts if self._override else ()))
+        # A read grant must not show the project without its masks, nor any mount the daemon's socket.
+        unmasked = cover(plan.mounts, self.project) if self.project else []
+        mounts = (
+            *plan.mounts,
+            *unmasked,
+            *workspace,
+            *installed,
+            *(self._override.mounts if self._override else ()),
+        )
+        if self.site.top:
+            mounts = tuple(replace(mount, target=self.site.show(mount.target)) for mount in mounts)
         spec = Spec(
             project=str(self.project or ""),
             source=plan.source.name,
-            mounts=(*mounts, *cover_state(mounts, self._services.store.home)),
+            mounts=(*mounts, *cover(mounts, self._services.store.home)),
             resources=Resources(limits.memory, limits.cpus, limits.processes, limits.temp),
             policy=policy.as_json,
             hosts=policy.hosts,
             background=policy.background,
             parking=self._services.pool.parks and not self._override,
             image=plan.image,
-            first_on_path=program_folders(installed),
+            first_on_path=tuple(map(self.site.show, program_folders(installed))),
             search_path=settings.environ.get("PATH", "") if plan.backend.name == "bubblewrap" else "",
         )
         # Keep the object where nothing differs, so that the pool's comparison is one of identity.
@@ -213,11 +226,11 @@ class Station:
             access.close()
 
 
-def _setup_failure(command: str, process: Process, plan: Plan) -> SandboxError:
+def _setup_failure(command: str, process: Process, plan: Plan, secrets: list[str]) -> SandboxError:
     if process.failure:
         return process.failure
     how = f"exited with {process.code}" if process.ending == "exited" else f"was stopped ({process.ending})"
-    said = (process.stderr or process.stdout)[-600:].decode(errors="replace").strip()
+    said = redacted((process.stderr or process.stdout).decode(errors="replace"), secrets)[-600:].strip()
     refused = refused_connections(process.connections, plan.source.name, plan.policy)
     fix = refused[1] if refused else None
-    return SandboxError(f"The project's set-up command `{command}` {how}:\n{said}", fix)
+    return SandboxError(f"The project's set-up command `{command}` {how}.\n{said}", fix)

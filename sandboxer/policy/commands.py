@@ -33,6 +33,18 @@ def options_for(layer: Layer) -> list[str]:
     return [word for pair in pairs for word in pair if word is not None]
 
 
+def describe(layer: Layer) -> str:
+    """All that a layer grants, for a user to agree to. A policy file can say more than options can."""
+    words = [shlex.join(options_for(layer))]
+    if layer.workspace:
+        words.append("(read the workspace)")
+    if layer.transcript == "if-used":
+        words.append("(read the transcript, if its files refer to it)")
+    if layer.setup and layer.setup.folders:
+        words.append(f"(private dependency folders, created if missing: {shlex.join(layer.setup.folders)})")
+    return " ".join(filter(None, words))
+
+
 def _amount(key: str, value: float) -> str:
     if key in ("memory", "temp", "output"):
         for unit, factor in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):

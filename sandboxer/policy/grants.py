@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sandboxer.policy.ceiling import Ceiling
+from sandboxer.policy.model import LimitChanges
 from sandboxer.outcome import Notice
-from sandboxer.policy.commands import allow_command, options_for
+from sandboxer.policy.commands import allow_command, describe, options_for
 from sandboxer.policy.files import DEFAULT, PolicyFiles, read_layer
 from sandboxer.policy.model import Layer, Policy
 from sandboxer.policy.request import PROJECT_POLICY, split_request
@@ -75,9 +77,21 @@ def resolve(
         return Resolution(policy, notices)
     policy, requested = split_request(policy, _project_wishes(project / PROJECT_POLICY, files, stamps))
     if requested.given():
-        text = f"{PROJECT_POLICY} asks for more: {' '.join(options_for(requested)) or 'see the file'}."
+        text = f"{PROJECT_POLICY} asks for more: {describe(requested)}."
         notices.append(Notice(source=source, text=text, fix="sandboxer allow project --requested"))
     return Resolution(policy, notices, requested)
+
+
+def for_member(resolution: Resolution, source: str, ceiling: Ceiling) -> Resolution:
+    """On a team server. A path to read would be the server's, and it is sent no secret to reveal."""
+    policy, notices = resolution.policy, list(resolution.notices)
+    if cut := options_for(ceiling.excess(policy).model_copy(update={"limits": LimitChanges()})):
+        text = f"The server's ceiling leaves out: {' '.join(cut)}."
+        notices.append(Notice(source=source, text=text, fix="sandboxer team ceiling"))
+    if cut := options_for(Layer(read=policy.read, reveal=policy.reveal)):
+        notices.append(Notice(source=source, text=f"These have no effect on a team server: {' '.join(cut)}."))
+    policy = ceiling.bound(policy.model_copy(update={"read": (), "reveal": ()}))
+    return Resolution(policy, notices, resolution.requested)
 
 
 def _project_wishes(path: Path, files: PolicyFiles, stamps: Stamps | None) -> Layer:

@@ -147,7 +147,13 @@ class Policy(_Strict):
     def under(self, layer: Layer, *, own: bool) -> "Policy":
         changes = {key: getattr(layer, key) for key in SCALARS if getattr(layer, key) is not None}
         changes |= {key: tuple(dict.fromkeys(getattr(self, key) + getattr(layer, key))) for key in LISTS}
-        limits = self.limits.model_dump() | limits_of(layer, own=own)
+        given = limits_of(layer, own=own)
+        # A shorter timeout is meant for every hook. A longer one must not cut down what hooks may declare.
+        if (
+            timeout := given.get("timeout")
+        ) and not self.limits.timeout <= timeout <= self.limits.max_timeout:
+            given.setdefault("max_timeout", timeout)
+        limits = self.limits.model_dump() | given
         return Policy.model_validate({**self.model_dump(), **changes, "limits": limits})
 
 

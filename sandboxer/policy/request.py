@@ -26,6 +26,10 @@ def split_request(policy: Policy, wanted: Layer) -> tuple[Policy, Layer]:
 
     limits = limits_of(wanted, own=True)
     lower = {key: value for key, value in limits.items() if value < getattr(policy.limits, key)}
+    if "max_timeout" in limits:
+        lower["max_timeout"] = min(limits["max_timeout"], policy.limits.max_timeout)
+    elif "timeout" in lower:
+        lower["max_timeout"] = min(lower["timeout"], policy.limits.max_timeout)
     higher = {key: value for key, value in limits.items() if value > getattr(policy.limits, key)}
     tightened = policy.under(Layer(**tighter, limits=LimitChanges(**lower)), own=True)
     return tightened, Layer(**pending, limits=LimitChanges(**higher))

@@ -142,14 +142,18 @@ class Runner:
         self._send(frames.EXIT, number, body)
 
     def _ending(self, job: Job) -> str:
-        """The counters are the sandbox's, so among neighbours only a job that was killed gets the blame."""
+        """The counters are the sandbox's, so among neighbours only a job that has failed gets the blame."""
         if job.ending == "exited":
             oom_kills, refused_forks = job.hits_before
             if (
                 job.alone or job.code == 128 + processes.SIGKILL
             ) and self._limits.oom_kills.update() > oom_kills:
                 return "memory"
-            if job.alone and job.code and self._limits.refused_forks.update() > refused_forks:
+            if (
+                job.code
+                and (job.alone or job.code != 2)
+                and self._limits.refused_forks.update() > refused_forks
+            ):
                 return "processes"
         return job.ending
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 from sandboxer.cancellation import Cancellation
-from sandboxer.errors import SandboxError, Transient
+from sandboxer.errors import SandboxerError, SandboxError, Transient
 from sandboxer.sandbox.backends.base import Backend
 from sandboxer.sandbox.sandbox import Sandbox
 from sandboxer.sandbox.spec import Spec
@@ -97,8 +97,11 @@ class Pool:
         try:
             lease.backend.prepare(lease.spec.image, lease.report)
             lease.sandbox = _start_with_retries(lease, environ)
-        except Exception as error:
+        except SandboxerError as error:
             lease.failure = error
+        except Exception as error:
+            lease.failure = SandboxError(f"The sandbox could not be started: {error!r}.")
+            lease.failure.__cause__ = error
         finally:
             self.release(lease)
             lease.settled.set()

@@ -25,7 +25,13 @@ _PROJECT_FILES = (
     ("copilot", ".github/hooks"),
 )
 _MOVED_FILES = ".sandboxer/hooks"
-_WIRING = re.compile(r"sandboxer['\"]? hook (claude|codex|gemini)\b")
+_WORD = r"""(?:'[^']*'|"[^"]*"|[^\s'";|&])++"""
+# sandboxer as the command's program, by any path or launcher; not a hook that only mentions it.
+_WIRING = re.compile(
+    rf"\s*(?:\w+={_WORD} +)*+(?:exec |uvx |uv run |{_WORD} (?:-[A-Z] )*-m )?"
+    r"""(?:sandboxer|[/~$][^;|&'"\n]*/sandboxer|['"][^;|&\n]*?/sandboxer['"])"""
+    r" hook (?:claude|codex|gemini)\b"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,7 +118,7 @@ def as_project(given: str | os.PathLike[str], settings: Settings) -> Path | None
 
 
 def calls_sandboxer(command: str) -> bool:
-    return _WIRING.search(command) is not None
+    return _WIRING.match(command) is not None
 
 
 def is_wiring(hook: Hook) -> bool:
