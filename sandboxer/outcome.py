@@ -57,6 +57,7 @@ class Run(BaseModel):
     detail: str | None = Field(default=None, description="Why the status is not `ok`.")
     background: bool = Field(default=False, description="An `async` hook, still running; see the run log.")
     parked: bool = Field(default=False, description="Whether its interpreter was started ahead.")
+    instructions: list[str] = Field(default_factory=list, description="What it had for the model.")
     changed: list[str] = Field(default_factory=list, description="Files written to the workspace.")
     refused: list[Refusal] = Field(default_factory=list)
     connections: list[Connection] = Field(default_factory=list)

@@ -9,8 +9,9 @@ from pathlib import Path
 from sandboxer import locations
 from sandboxer.errors import InputError
 
-BACKENDS = ("auto", "docker", "bubblewrap")
+BACKENDS = ("auto", "docker", "bubblewrap", "kubernetes")
 ENGINE_VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "SANDBOXER_RUNTIME")
+CLUSTER_VARIABLES = ("KUBECONFIG", "SANDBOXER_KUBERNETES_NAMESPACE")
 _SIGNIFICANT = (
     *(
         "HOME",
@@ -22,6 +23,7 @@ _SIGNIFICANT = (
         "SANDBOXER_IMAGE",
     ),
     *ENGINE_VARIABLES,
+    *CLUSTER_VARIABLES,
 )
 
 
@@ -35,6 +37,8 @@ class Settings:
     cwd: str
     progress: Callable[[str], None] = _quiet
     """Takes a line at a time from slow set-up, such as an image build."""
+    offered: Mapping[str, str] | None = None
+    """On a team server, the member's variables. `environ` is then the server's, which no hook gets."""
 
     @classmethod
     def of_this_process(cls) -> "Settings":
@@ -63,6 +67,11 @@ class Settings:
     def identity(self) -> tuple[str | None, ...]:
         """Callers for whom this is equal have the same hooks and can share sandboxes."""
         return tuple(map(self.environ.get, _SIGNIFICANT))
+
+    @property
+    def grantable(self) -> Mapping[str, str]:
+        """Where granted variables come from."""
+        return self.environ if self.offered is None else self.offered
 
     def path(self, given: str | os.PathLike[str]) -> Path:
         return Path(locations.expand(os.fspath(given), self.environ, self.cwd))

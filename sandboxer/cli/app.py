@@ -16,7 +16,14 @@ FAILED = 1
 INTERRUPTED = 130
 
 # Each module has a typer `app`. A command imports only its own, which saves most of its start-up time.
-GROUPS = {"hooks": "hooks", "plugin": "plugin", "policy": "policy", "runs": "runs", "image": "image"}
+GROUPS = {
+    "hooks": "hooks",
+    "plugin": "plugin",
+    "policy": "policy",
+    "runs": "runs",
+    "image": "image",
+    "token": "token",
+}
 COMMANDS = {
     "fire": "fire",
     "hook": "agent_hook",
@@ -31,6 +38,8 @@ COMMANDS = {
     "stop": "control",
     "pause": "control",
     "resume": "control",
+    "serve": "serve",
+    "ui": "serve",
     "doctor": "doctor",
     "diagnostics": "doctor",
 }

@@ -53,7 +53,7 @@ def stop() -> None:
     terminal.say("Stopped the daemon and its sandboxes." if stopped else "The daemon is not running.")
 
 
-def _seconds(duration: str) -> float:
+def seconds_in(duration: str) -> float:
     text = duration.lower().replace(" ", "")
     if not re.fullmatch(r"(\d{1,6}(\.\d+)?[smhd])+", text):
         raise InputError(f"{duration!r} is not a duration.", "Write one such as 90s, 15m, 1h or 1h30m.")
@@ -70,7 +70,7 @@ def pause(
     from sandboxer.store.switches import PAUSED_UNTIL
 
     terminal = current()
-    until = math.inf if duration is None else time.time() + _seconds(duration)
+    until = math.inf if duration is None else time.time() + seconds_in(duration)
     terminal.store.switches.set(PAUSED_UNTIL, repr(until))
     end = (
         "`sandboxer resume`"

@@ -26,7 +26,7 @@ def show(
     terminal = current()
     call, dispatcher = Call(terminal.project(project), terminal.settings), terminal.dispatcher
     found = dispatcher.source(call, source)
-    resolution, code = resolve_policy(dispatcher.services, found, call.project, call.settings, Stamps())
+    resolution, code = resolve_policy(dispatcher.services, found, call.site, call.settings, Stamps())
     if as_json:
         described = {"source": source, "project": call.project, **resolution.policy.model_dump()}
         terminal.json({**described, "requested": resolution.requested.given(), "notices": resolution.notices})

@@ -77,7 +77,7 @@ class Conversations:
         return self._conversation(call, session_id).before_request(fields, outline, started)
 
     def _conversation(self, call: Call, session_id: str) -> Conversation:
-        key = storable(str(call.project or "")), storable(session_id)
+        key = storable(call.site.identity), storable(session_id)
         hints = self._memory.hints(key)
         if self._replicated:
             hints.may_have_late, hints.shown = True, set()

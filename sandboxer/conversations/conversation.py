@@ -107,7 +107,7 @@ class Conversation:
         wanted = Due(event.payload["source"])
         try:
             catalog = self.dispatcher.catalog(self.call)
-            if catalog.configuration.paused:
+            if catalog.paused:
                 return None
             while not self._edit(lambda state: opening.claim(state, wanted)):
                 self._wait()
@@ -132,7 +132,7 @@ class Conversation:
     def before_request(self, fields: dict[str, Any], outline: Outline, program_started: float) -> Briefing:
         """`fields` are those that both of the request's events get."""
         catalog = self.dispatcher.catalog(self.call)
-        summary, paused = opening.summarise(catalog, self.call), catalog.configuration.paused
+        summary, paused = opening.summarise(catalog, self.call), catalog.paused
         agent = storable(fields.get("agent_id", MAIN))
         briefing = Briefing(hmac.digest(self.table.secret.encode(), self.key[0].encode(), "sha256").hex())
         texts = [text for text in outline.prompt_texts if not is_labelled(briefing.key, text)]

@@ -14,7 +14,7 @@ from sandboxer.dispatch import Call
 from sandboxer.dispatch.catalog import Catalog
 from sandboxer.errors import StoreError
 from sandboxer.outcome import Outcome
-from sandboxer.sources.code import own_code
+from sandboxer.sources.code import code_of
 from sandboxer.stamps import Stamps
 
 MOST_TRIES = 3
@@ -48,7 +48,7 @@ def summarise(catalog: Catalog, call: Call) -> Summary:
         if package := source.package:
             code: object = package.digest, sorted(package.options.items())
         else:
-            code = own_code(source.name, call.project, call.settings, stamps).digest
+            code = code_of(source, call.site, call.settings, stamps).digest
         declared = [
             (it.event, it.kind, it.label, it.matcher, it.timeout) for it in source.hooks if it.enabled
         ]

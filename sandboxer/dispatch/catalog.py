@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 from sandboxer.dispatch.services import Configuration, Services
 from sandboxer.events import EVENT_TYPES
 from sandboxer.hooks import Hook, Problem
 from sandboxer.settings import Settings
+from sandboxer.sites import Site
 from sandboxer.sources.files import load_source, project_files, user_files
 from sandboxer.sources.source import PROJECT, USER, Source
 from sandboxer.stamps import Stamps
@@ -19,20 +19,26 @@ class Catalog:
     """In the order in which results merge: the project, the user, then plugins by name."""
     configuration: Configuration
     stamps: Stamps
+    member: str | None = None
 
     @classmethod
     def load(
-        cls,
-        services: Services,
-        project: Path | None,
-        settings: Settings,
-        agent: str | None,
-        skip_native: bool,
+        cls, services: Services, site: Site, settings: Settings, agent: str | None, skip_native: bool
     ) -> "Catalog":
         configuration, stamps = services.configuration(), Stamps()
-        own = {PROJECT: project_files(project, stamps) if project else [], USER: user_files(settings, stamps)}
-        sources = [load_source(name, paths, agent, skip_native=skip_native) for name, paths in own.items()]
-        return cls((*sources, *services.plugins(configuration, agent)), configuration, stamps)
+        files = project_files(site.root, stamps) if site.root else []
+        project = load_source(PROJECT, files, agent, skip_native=skip_native)
+        if site.owner:
+            user = configuration.shared_hooks
+        else:
+            user = load_source(USER, user_files(settings, stamps), agent, skip_native=skip_native)
+        return cls(
+            (project, user, *services.plugins(configuration, agent)), configuration, stamps, site.owner
+        )
+
+    @property
+    def paused(self) -> bool:
+        return self.configuration.pauses(self.member)
 
     @cached_property
     def by_event(self) -> dict[str, list[tuple[Source, list[Hook]]]]:

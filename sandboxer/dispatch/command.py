@@ -34,10 +34,10 @@ def timeout_of(hook: Hook, plan: Plan) -> tuple[float, float]:
 
 def directory_in(plan: Plan, wanted: str) -> str:
     """The event's directory if the sandbox has it, and else the project's."""
-    if wanted != plan.project and plan.policy.workspace and os.path.isdir(plan.site.find(wanted)):
-        real = os.path.realpath(wanted)
-        if real.startswith(f"{plan.project}/") and os.access(real, os.X_OK):
-            return real
+    if wanted != plan.project and plan.policy.workspace and os.path.isdir(found := plan.site.find(wanted)):
+        real = os.path.realpath(found)
+        if real.startswith(f"{plan.site.root}/") and os.access(real, os.X_OK):
+            return plan.site.show(real)
     return plan.project
 
 
@@ -61,7 +61,9 @@ def run_command(
         return
     wanted, timeout = timeout_of(hook, plan)
     variables = plan.variables(settings)
-    request = Request(invocation, timeout, plan.policy.limits.output, variables, places.env_file, result.on_output)
+    request = Request(
+        invocation, timeout, plan.policy.limits.output, variables, places.env_file, result.on_output
+    )
     finished = station.run(plan, request, settings, cancellation)
     ended = _record(result, finished)
     if finished.process.failure:

@@ -69,7 +69,7 @@ class Dispatcher:
                 call, event, catalog, project.station, self._threads, self.store.runs, detach
             ).outcome()
             project.loops.after(event, outcome)
-            if outcome.notices:
+            if outcome.notices and not call.member_site:
                 _name_project_in_fixes(outcome, call)
             if event.name == "SessionStart":
                 self._detach(project, partial(_warm, project, catalog, call.settings), matters=False)

@@ -102,7 +102,7 @@ class Firing:
     def _match(self, source: Source, hooks: list[Hook], results: list[Result]) -> list[Result]:
         """Add a result for each hook that wants the event, and return those that have yet to run."""
         to_run: list[Result] = []
-        project, first_files = str(self.call.project or ""), dict[object, Path]()
+        project, first_files = self.call.site.shown, dict[object, Path]()
         for hook in hooks:
             try:
                 if hook in self.call.leave_out or not DIALECTS[hook.dialect].matches(

@@ -8,6 +8,7 @@ from sandboxer.dispatch.dispatcher import Dispatcher
 from sandboxer.dispatch.firing import Call
 from sandboxer.dispatch.plan import resolve_policy
 from sandboxer.errors import InputError
+from sandboxer.policy.commands import options_for
 from sandboxer.policy.grants import EVERYWHERE, Grant
 from sandboxer.policy.hosts import risk_of
 from sandboxer.policy.model import LISTS, Layer, LimitChanges
@@ -33,7 +34,7 @@ class Granting:
     everywhere: bool
 
     def __post_init__(self) -> None:
-        if not (self.everywhere or self.call.project):
+        if not (self.everywhere or self.call.site.key):
             raise InputError(
                 "This folder is in no project.", "Run this in one, or add --project DIR or --everywhere."
             )
@@ -46,7 +47,7 @@ class Granting:
         """The digest of the source's code as it is now, and what the project's policy file asks for."""
         call = self.call
         resolution, code = resolve_policy(
-            self.dispatcher.services, self.source, call.project, call.settings, Stamps()
+            self.dispatcher.services, self.source, call.site, call.settings, Stamps()
         )
         return code.digest, resolution.requested
 
@@ -55,6 +56,8 @@ class Granting:
         settings = self.call.settings
         reads = tuple(str(settings.path(path)) for path in layer.read)
         if checked:
+            if self.call.member_site:
+                self._check_for_team(layer)
             for path in reads:
                 real_read_path(path, self._project, settings.home)
             if layer.policy:
@@ -68,6 +71,18 @@ class Granting:
             for key in ("write", "reveal")
         }
         return layer.model_copy(update={"read": reads, **paths})
+
+    def _check_for_team(self, layer: Layer) -> None:
+        if layer.read or layer.reveal:
+            raise InputError(
+                "A team server has nothing for --read or --reveal: it gets no secret, and no file outside "
+                "the project.",
+                "Commit the file, or pass a value with --env.",
+            )
+        if over := options_for(self.dispatcher.services.configuration().ceiling.excess(layer)):
+            raise InputError(
+                f"This is over the server's ceiling: {' '.join(over)}.", "sandboxer team ceiling"
+            )
 
     def risks(self, layer: Layer) -> list[str]:
         whole = self.dispatcher.services.policies.layer(layer.policy).plus(layer) if layer.policy else layer
@@ -117,7 +132,7 @@ class Granting:
 
     @property
     def _place(self) -> str:
-        return str(self._project or EVERYWHERE)
+        return EVERYWHERE if self.everywhere else self.call.site.key
 
 
 def _without(held: Layer, items: Layer, settings: Collection[str]) -> Layer:

@@ -3,19 +3,18 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sandboxer.sites import Site
-from sandboxer.policy.grants import for_member
 from sandboxer.dispatch import mounts
 from sandboxer.dispatch.services import Services
 from sandboxer.errors import InputError
 from sandboxer.outcome import Notice
-from sandboxer.policy.grants import Resolution, resolve
+from sandboxer.policy.grants import Resolution, for_member, resolve
 from sandboxer.policy.model import Policy
 from sandboxer.policy.reads import real_read_path
 from sandboxer.sandbox.backends.base import Backend
 from sandboxer.sandbox.bootstrap import support_mounts
 from sandboxer.sandbox.spec import HOME, Mount
 from sandboxer.settings import Settings
+from sandboxer.sites import Site
 from sandboxer.sources.code import Code, code_of
 from sandboxer.sources.source import USER, Source
 from sandboxer.stamps import Stamps
@@ -54,11 +53,6 @@ class Plan:
     def secrets(self, settings: Settings) -> list[str]:
         """The values that no record may hold."""
         granted = filter(None, map(settings.grantable.get, self.policy.env))
-        return [*granted, *(self.source.package.secrets if self.source.package else ())]
-
-    def secrets(self, settings: Settings) -> list[str]:
-        """The values that no record may hold."""
-        granted = [settings.environ.get(name, "") for name in self.policy.env]
         return [*granted, *(self.source.package.secrets if self.source.package else ())]
 
     def is_current(self) -> bool:

@@ -11,18 +11,19 @@ from sandboxer.dispatch.loops import StopLoops
 from sandboxer.dispatch.services import Services
 from sandboxer.dispatch.station import Station
 from sandboxer.settings import Settings
+from sandboxer.sites import Site
 from sandboxer.workspace import Workspace
 
 
-def private_folder(home: Path, root: Path | None) -> Path:
+def private_folder(home: Path, site: Site) -> Path:
     """Holds a folder for each source that has run in the project."""
-    return home / "sandboxes" / hashlib.sha256(os.fsencode(root or "")).hexdigest()[:16]
+    return home / "sandboxes" / hashlib.sha256(os.fsencode(site.identity)).hexdigest()[:16]
 
 
 class Project:
-    def __init__(self, services: Services, root: Path | None) -> None:
+    def __init__(self, services: Services, site: Site) -> None:
         """With no root, hooks run with an empty workspace."""
-        self.root = root
+        self.site, self.root = site, site.root
         self.loops = StopLoops()
         self.users = 0
         self.last_used = time.monotonic()
@@ -41,9 +42,9 @@ class Project:
             if len(self._catalogs) > 16:
                 self._catalogs.clear()
             catalog = self._catalogs[key] = Catalog.load(
-                self._services, self.root, settings, agent, skip_native
+                self._services, self.site, settings, agent, skip_native
             )
-            if not catalog.configuration.paused:
+            if not catalog.paused:
                 self._stop_absent_sources({source.name for source in catalog.sources})
         return catalog
 
@@ -58,14 +59,16 @@ class Project:
         with self._lock:
             if not self._workspace:
                 self._workspace = Workspace(
-                    self.root, private_folder(self._services.store.home, self.root) / ".masks"
+                    self.root,
+                    private_folder(self._services.store.home, self.site) / ".masks",
+                    self.site.top or None,
                 )
             return self._workspace
 
     def station(self, source: str) -> Station:
         if source not in self._stations:
-            folder = private_folder(self._services.store.home, self.root) / source
-            self._stations.setdefault(source, Station(self._services, self.root, self.workspace, folder))
+            folder = private_folder(self._services.store.home, self.site) / source
+            self._stations.setdefault(source, Station(self._services, self.site, self.workspace, folder))
         return self._stations[source]
 
     @property

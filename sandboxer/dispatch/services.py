@@ -2,14 +2,20 @@
 
 import time
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, cast
 
+from sandboxer.dialects import DIALECTS
+from sandboxer.documents import parse_saved_json
 from sandboxer.plugins.registry import Plugins
+from sandboxer.policy.ceiling import Ceiling
 from sandboxer.policy.files import PolicyFiles
 from sandboxer.sandbox.backends import Backends
 from sandboxer.sandbox.backends.base import Backend
 from sandboxer.sandbox.pool import Pool
 from sandboxer.settings import Settings
-from sandboxer.sources.source import Source
+from sandboxer.sources.source import USER, Source
 from sandboxer.store import Store, switches
 
 
@@ -23,9 +29,25 @@ class Configuration:
 
     @property
     def paused(self) -> bool:
-        return switches.PAUSED_UNTIL in self.switches and time.time() < float(
-            self.switches[switches.PAUSED_UNTIL]
-        )
+        return self._is_ahead(switches.PAUSED_UNTIL)
+
+    def pauses(self, member: str | None) -> bool:
+        return self.paused or (member is not None and self._is_ahead(switches.pause_of(member)))
+
+    def _is_ahead(self, switch: str) -> bool:
+        return switch in self.switches and time.time() < float(self.switches[switch])
+
+    @cached_property
+    def ceiling(self) -> Ceiling:
+        """A team server's."""
+        return Ceiling.model_validate_json(self.switches.get(switches.CEILING, "{}"))
+
+    @cached_property
+    def shared_hooks(self) -> Source:
+        """On a team server, these stand in for the user's own."""
+        document = parse_saved_json(self.switches.get(switches.SHARED_HOOKS, "[]"), "The shared hooks")
+        found = DIALECTS["lyna"].read(cast(Any, document), Path("shared hooks"))
+        return Source(USER, found.hooks, found.problems)
 
 
 class Services:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from sandboxer.sites import Site
 from sandboxer.cancellation import Cancellation
 from sandboxer.dispatch.dependencies import Dependencies, program_folders
 from sandboxer.dispatch.mounts import NO_PROJECT, cover
@@ -23,6 +22,7 @@ from sandboxer.sandbox.process import Process, Request
 from sandboxer.sandbox.sandbox import Enforcement
 from sandboxer.sandbox.spec import HOME, Mount, Resources, Spec
 from sandboxer.settings import Settings
+from sandboxer.sites import Site
 from sandboxer.sources.source import Source
 from sandboxer.text import redacted
 from sandboxer.workspace import Access, RunResult, Workspace

@@ -15,8 +15,9 @@ from typing import BinaryIO
 
 from sandboxer.dispatch.mounts import TRANSCRIPTS
 from sandboxer.events import Event
+from sandboxer.sites import Site
 
-_FIELDS = ("transcript_path", "agent_transcript_path")
+TRANSCRIPT_FIELDS = ("transcript_path", "agent_transcript_path")
 _SAMPLE = 4096
 _KEPT_SECONDS = 86400
 
@@ -25,14 +26,27 @@ def _conversation(event: Event) -> str:
     return hashlib.sha256(event.session_id.encode(errors="replace")).hexdigest()[:16]
 
 
-def share(event: Event, folder: Path) -> Event:
+def members_copy(site: Site, path: str) -> Path:
+    """Where a team server keeps the transcript that a member has at this path."""
+    name = hashlib.sha256(path.encode(errors="replace")).hexdigest()[:32]
+    return Path(site.top).with_name("transcripts") / f"{name}.jsonl"
+
+
+def _readable(site: Site, path: str) -> str | None:
+    """A member's path means nothing on the server."""
+    if site.owner:
+        path = str(members_copy(site, path)) if site.top else ""
+    return path if os.path.isfile(path) else None
+
+
+def share(event: Event, folder: Path, site: Site) -> Event:
     """The event, with its transcripts copied to `folder` and named by their paths in the sandbox."""
     copies = {}
-    for key in _FIELDS:
+    for key in TRANSCRIPT_FIELDS:
         original = event.payload.get(key)
-        if isinstance(original, str) and os.path.isfile(original):
+        if isinstance(original, str) and (readable := _readable(site, original)):
             name = f"{_conversation(event)}/{os.path.basename(original)}"
-            _update(original, folder / name)
+            _update(readable, folder / name)
             copies[key] = f"{TRANSCRIPTS}/{name}"
     return replace(event, payload={**event.payload, **copies}) if copies else event
 
@@ -41,7 +55,7 @@ def with_host_paths(variables: dict[str, str], shared: Event, original: Event) -
     """For variables that go to the agent, which knows the transcripts by their own paths."""
     paths = {
         shared.payload[key]: original.payload[key]
-        for key in _FIELDS
+        for key in TRANSCRIPT_FIELDS
         if isinstance(shared.payload.get(key), str)
     }
     return {name: paths.get(value, value) for name, value in variables.items()}

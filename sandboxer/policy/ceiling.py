@@ -9,7 +9,7 @@ from sandboxer.policy.hosts import normalize_rule, split_authority
 from sandboxer.policy.model import Answer, Layer, LimitChanges, Policy
 
 
-class Ceiling(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True):
+class Ceiling(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):
     """A list that is left out sets no bound; an empty one allows nothing."""
 
     workspace: bool = True
@@ -55,7 +55,7 @@ class Ceiling(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=T
 
     def bound(self, policy: Policy) -> Policy:
         over = self.excess(policy)
-        fields = policy.model_dump() | {
+        fields: dict[str, Any] = policy.model_dump() | {
             key: tuple(item for item in getattr(policy, key) if item not in getattr(over, key))
             for key in ("hosts", "env", "answers")
         }

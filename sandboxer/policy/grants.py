@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sandboxer.policy.ceiling import Ceiling
-from sandboxer.policy.model import LimitChanges
 from sandboxer.outcome import Notice
+from sandboxer.policy.ceiling import Ceiling
 from sandboxer.policy.commands import allow_command, describe, options_for
 from sandboxer.policy.files import DEFAULT, PolicyFiles, read_layer
-from sandboxer.policy.model import Layer, Policy
+from sandboxer.policy.model import Layer, LimitChanges, Policy
 from sandboxer.policy.request import PROJECT_POLICY, split_request
 from sandboxer.sources.source import PROJECT, USER
 from sandboxer.stamps import Stamps

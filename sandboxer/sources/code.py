@@ -3,15 +3,16 @@
 import hashlib
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from sandboxer.hooks import Hook
 from sandboxer.settings import Settings
+from sandboxer.sites import Site
 from sandboxer.sources.files import agent_folder, is_wiring, project_files, read_own_file, user_files
 from sandboxer.sources.scripts import head, mentions_transcript, named_files
-from sandboxer.sources.source import PROJECT
+from sandboxer.sources.source import PROJECT, Source
 from sandboxer.stamps import Stamps
 
 _SUFFIXES = (".sh", ".bash", ".zsh", ".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".rb", ".pl", ".ps1", ".jq")
@@ -36,6 +37,19 @@ def project_variables(project: Path | None, settings: Settings) -> dict[str, str
     return {"HOME": settings.user_home, **dict.fromkeys(names, str(project))}
 
 
+def code_of(source: Source, site: Site, settings: Settings, stamps: Stamps, *, closely: bool = False) -> Code:
+    if source.package:
+        return Code(source.package.digest, source.package.reads_transcript)
+    if site.owner and not (source.name == PROJECT and site.root):
+        # A team's shared hooks have no scripts: what they name would be the server's own files.
+        return Code(_digest_of(source.hooks).hexdigest(), mentions_transcript(source.hooks, ()))
+    return own_code(source.name, site.root, settings, stamps, closely=closely)
+
+
+def _digest_of(hooks: Iterable[Hook]) -> "hashlib._Hash":
+    return hashlib.sha256(repr(sorted({_identity(hook) for hook in hooks})).encode())
+
+
 def own_code(
     name: str, project: Path | None, settings: Settings, stamps: Stamps, *, closely: bool = False
 ) -> Code:
@@ -55,9 +69,11 @@ def own_code(
         stamps.add(*neighbours, *{file.parent for file in neighbours})
 
     files = sorted({*scripts, *neighbours})
-    digest = hashlib.sha256(repr(sorted({_identity(hook) for hook in hooks})).encode())
+    digest = _digest_of(hooks)
     for file in files:
-        digest.update(hashlib.sha256(os.fsencode(file) + b"\0" + head(file)).digest())
+        # The same in every checkout, since a team's grants hold for all of them.
+        place = os.fsencode(str(file).removeprefix(f"{project}/"))
+        digest.update(hashlib.sha256(place + b"\0" + head(file)).digest())
     return Code(digest.hexdigest(), mentions_transcript(hooks, files), places, tuple(files))
 
 

@@ -69,7 +69,8 @@ class Tokens:
         if not _NAME.fullmatch(name):
             raise InputError(f"{name[:80]!r} can't be a name.", "Use up to 64 letters, digits and . @ + - _")
         now, secret = time.time(), f"sbx_{secrets.token_urlsafe(32)}"
-        token = Token(secrets.token_hex(6), name.lower(), role, projects, now, seconds and now + seconds)
+        expiry = None if seconds is None else now + seconds
+        token = Token(secrets.token_hex(6), name.lower(), role, projects, now, expiry)
         row = {field: getattr(token, field) for field in Token.__slots__}
         with self._database.writing() as connection:
             connection.execute(

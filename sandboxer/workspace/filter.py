@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sandboxer.workspace import git, secrets
 from sandboxer.workspace.layout import Layout
-from sandboxer.workspace.links import follow, read_link
+from sandboxer.workspace.links import follow, read_link, stays_inside
 from sandboxer.workspace.local_tree import MOST_DEPTH
 from sandboxer.workspace.paths import fold, join, lineage, relative, split, within
 from sandboxer.workspace.protected import ENVIRONMENT_MARKERS, guards_link, why_protected
@@ -82,6 +82,8 @@ class _Judge:
             return "it has a setuid or setgid bit"
         if is_kind(new, "link") and (guards_link(path) or fold(path) in self._above_obeyed):
             return "protected: a link here would redirect protected files"
+        if new and new.kind == "link" and self._rules.layout.boundary and not stays_inside(path, new.content):
+            return "a link that leads out of the project"
         return None
 
     def _why_guarded(self, path: str) -> str | None:

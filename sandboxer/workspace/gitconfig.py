@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sandboxer.workspace.paths import read_start
+from sandboxer.workspace.paths import read_start, relative
 
 MOST_BYTES = 16 << 20
 
@@ -51,13 +51,16 @@ def values(text: str, section: str, key: str) -> list[str]:
     return [setting.value for setting in parse(text) if (setting.section, setting.key) == (section, key)]
 
 
-def with_includes(path: str) -> dict[str, str]:
-    """The text of a config file and of all that it may include, whatever the conditions, by path."""
+def with_includes(path: str, boundary: str | None = None) -> dict[str, str]:
+    """The text of a config file and of all that it may include, whatever the conditions, by path.
+
+    With a `boundary`, no file outside that folder is read.
+    """
     texts: dict[str, str] = {}
     waiting = [path]
     while waiting and len(texts) < 100:
         path = waiting.pop()
-        if path not in texts:
+        if path not in texts and (boundary is None or relative(path, boundary)):
             text = texts[path] = read_text(os.path.realpath(path))
             for included in values(text, "include", "path") + values(text, "includeif", "path"):
                 waiting.append(locate(included, os.path.dirname(path)))

@@ -36,18 +36,21 @@ class Layout:
     configs: list[str] = field(default_factory=list)
     work_trees: set[str] = field(default_factory=set)
     protected_links: list[str] = field(default_factory=list)
+    boundary: str | None = None
+    """For a copy of another machine's tree: the folder outside which no path in it means anything."""
 
     def obeyed(self) -> set[str]:
         """Where protected links lead now, and where git's config says that hooks and more config are."""
         settings = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
         paths = set(self.protected_links)
         for config in [*self.configs, "~/.gitconfig", f"{settings}/git/config", "/etc/gitconfig"]:
-            for path, text in gitconfig.with_includes(os.path.expanduser(config)).items():
+            for path, text in gitconfig.with_includes(os.path.expanduser(config), self.boundary).items():
                 named = gitconfig.values(text, "core", "hookspath") + gitconfig.values(
                     text, "core", "fsmonitor"
                 )
                 paths.update(gitconfig.locate(name, top) for name in named if name for top in self.work_trees)
                 paths.add(path)
+        paths = {path for path in paths if self.boundary is None or relative(path, self.boundary)}
         for folder in [path for path in paths if os.path.isdir(path)]:
             # A hook is often a link to a script elsewhere.
             paths.update(str(entry) for entry in Path(folder).glob("*") if entry.is_symlink())
@@ -57,10 +60,10 @@ class Layout:
 class Planner:
     """Builds layouts. It reads a file, or asks git, only when the answer may have changed."""
 
-    def __init__(self, root: str, scratch: Path) -> None:
+    def __init__(self, root: str, scratch: Path, boundary: str | None = None) -> None:
         self.probes: dict[str, Stamp] = {}
         """What the last layout depends on and no survey watches."""
-        self._root = root
+        self._root, self._boundary = root, boundary
         self._scratch = scratch
         self._memory: dict[tuple[str, str], tuple[object, Any]] = {}
         self._older = self._memory
@@ -71,7 +74,9 @@ class Planner:
         for survey in surveys:
             for path, finding in survey.findings.items():
                 found[finding.role][f"{survey.root}/{path}"] = finding.stamp
-        layout = Layout([Mount(s.root, s.root, stamp=self._probe(s.root)) for s in surveys])
+        layout = Layout(
+            [Mount(s.root, s.root, stamp=self._probe(s.root)) for s in surveys], boundary=self._boundary
+        )
         if repository and repository.top != self._root and repository.folder != f"{repository.top}/.git":
             pointer = f"{repository.top}/.git"
             layout.mounts.append(Mount(pointer, pointer, stamp=self._probe(pointer)))
@@ -133,7 +138,7 @@ class Planner:
 
     def _clean_configs(self, layout: Layout) -> None:
         for config in layout.configs:
-            for path in gitconfig.with_includes(config):
+            for path in gitconfig.with_includes(config, layout.boundary):
                 real = os.path.realpath(path)
                 if any(
                     relative(path, mount.target) or relative(real, mount.target) for mount in layout.mounts

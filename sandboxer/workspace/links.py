@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from itertools import takewhile
 
 _MOST_LINKS = 40
 
@@ -11,6 +12,14 @@ def read_link(path: str) -> str | None:
         return os.readlink(path)
     except OSError:
         return None
+
+
+def stays_inside(path: str, target: str) -> bool:
+    """Whether a link at this path in a tree can't lead out of it, provided that no other link there can."""
+    names = [name for name in target.split("/") if name not in ("", ".")]
+    climbs = sum(1 for _ in takewhile("..".__eq__, names))
+    plain = bool(target) and target[0] != "/" and "\0" not in target and len(os.fsencode(target)) < 4096
+    return plain and climbs <= path.count("/") and ".." not in names[climbs:]
 
 
 def follow(path: str, target_of: Callable[[str], str | None] = read_link) -> tuple[str, list[str]]:

@@ -66,7 +66,7 @@ class Sync:
             self._overruled |= dict.fromkeys(self._inward & self._outward, CONFLICT)
             self._outward -= self._inward
         failed = set()
-        for step in _steps(changes):
+        for step in steps(changes):
             try:
                 self._copy.apply(step, contents(self._host, step.path, step.new))
                 _store(self.copy_entries, step.path, step.new)
@@ -83,37 +83,17 @@ class Sync:
         """Apply what passes and return its files, with the refusals. The next `carry_in` undoes those."""
         self._pull_copy()
         changes = self._changes_out()
-        refused = _over_limit(changes) or (judge(changes, self.host_entries, self._copy) if changes else {})
+        refused = over_limit(changes) or (judge(changes, self.host_entries, self._copy) if changes else {})
         for path, _, _ in changes:
             if path in self._inward or path in self._contested:
                 refused.setdefault(path, CONFLICT)
-        _spread(refused, changes)
-        self._apply_out([change for change in changes if change.path not in refused], refused)
+        spread(refused, changes)
+        for step in apply_out(changes, refused, self._copy, None if self._dry else self._host):
+            _store(self.host_entries, step.path, step.new)
         self._inward.update(refused)
         files = [path for path, old, new in changes if any(e and e.kind != "folder" for e in (old, new))]
         overruled, self._overruled, self._outward, self._contested = self._overruled, {}, set(), set()
         return [path for path in files if path not in refused], overruled | refused
-
-    def _apply_out(self, changes: list[Change], refused: Reasons) -> None:
-        stranded = {
-            entry.content for path in refused if (entry := self.copy_entries.get(path)) and entry.size
-        }
-        for step in _steps(changes):
-            path, old, new = step
-            if new and within(path, refused):
-                refused.setdefault(path, CONFLICT)
-            elif old and not new and old.content in stranded:
-                refused[path] = "kept: its move to another name was refused"
-            elif not self._dry:
-                try:
-                    self._host.apply(step, contents(self._copy, path, new))
-                    _store(self.host_entries, path, new)
-                except Stale:
-                    refused[path] = "conflict: it changed while it was being carried out"
-                except OSError as error:
-                    refused[path] = f"it could not be written: {error.strerror}"
-            if path in refused and new and new.size:
-                stranded.add(new.content)
 
     def _pull_copy(self) -> None:
         for path, old, new in self._copy.changes():
@@ -143,6 +123,29 @@ class Sync:
         ]
 
 
+def apply_out(changes: list[Change], refused: Reasons, copy: Tree, host: Tree | None) -> list[Change]:
+    """Make the changes that are not refused, and return the steps made. Those that fail join `refused`."""
+    stranded = {new.content for path, _, new in changes if path in refused and new and new.size}
+    made = []
+    for step in steps([change for change in changes if change.path not in refused]):
+        path, old, new = step
+        if new and within(path, refused):
+            refused.setdefault(path, CONFLICT)
+        elif old and not new and old.content in stranded:
+            refused[path] = "kept: its move to another name was refused"
+        elif host:
+            try:
+                host.apply(step, contents(copy, path, new))
+                made.append(step)
+            except Stale:
+                refused[path] = "conflict: it changed while it was being carried out"
+            except OSError as error:
+                refused[path] = f"it could not be written: {error.strerror}"
+        if path in refused and new and new.size:
+            stranded.add(new.content)
+    return made
+
+
 def _store(entries: dict[str, Entry], path: str, entry: Entry | None) -> None:
     if entry is None:
         entries.pop(path, None)
@@ -154,7 +157,7 @@ def _is_setuid(entry: Entry | None) -> bool:
     return entry is not None and entry.kind == "file" and bool(entry.mode & 0o6000)
 
 
-def _over_limit(changes: list[Change]) -> Reasons:
+def over_limit(changes: list[Change]) -> Reasons:
     """All or nothing: an arbitrary part of a run's edits would leave the tree in a state nobody meant."""
     entries = [new for _, _, new in changes if new]
     too_big = sum(entry.size for entry in entries) > MOST_BYTES_OUT or any(
@@ -166,7 +169,7 @@ def _over_limit(changes: list[Change]) -> Reasons:
     return {change.path: reason for change in changes}
 
 
-def _spread(refused: Reasons, changes: list[Change]) -> None:
+def spread(refused: Reasons, changes: list[Change]) -> None:
     """A refused folder takes its contents along, and no folder is made or removed for refused ones."""
     if not refused:
         return
@@ -181,7 +184,7 @@ def _spread(refused: Reasons, changes: list[Change]) -> None:
             refused.setdefault(path, above[path])
 
 
-def _steps(changes: list[Change]) -> list[Change]:
+def steps(changes: list[Change]) -> list[Change]:
     """Order sorted changes: removals that make way, then writes, then the other removals.
 
     So a file that was moved reaches its new name before it leaves its old one.

@@ -16,7 +16,7 @@ from sandboxer.workspace.survey import Survey
 class Workspace:
     """`root` is a real path. `scratch` is a private folder outside it, for the files that serve as masks."""
 
-    def __init__(self, root: Path, scratch: Path) -> None:
+    def __init__(self, root: Path, scratch: Path, boundary: str | None = None) -> None:
         if root == root.parent or relative(os.path.realpath(Path.home()), str(root)) is not None:
             raise InputError(
                 f"{root} holds your home folder, so it can't be a workspace.",
@@ -26,7 +26,7 @@ class Workspace:
         self.root = root
         self._scratch = scratch.resolve()
         self._lock = threading.Lock()
-        self._planner = Planner(str(root), self._scratch)
+        self._planner = Planner(str(root), self._scratch, boundary)
         self._surveys: list[Survey] = []
         self._layout: Layout | None = None
 

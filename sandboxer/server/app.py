@@ -1,0 +1,75 @@
+"""The web application: its routes, and the one place where errors become answers."""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import anyio.to_thread
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from sandboxer import __version__
+from sandboxer.errors import SandboxerError
+from sandboxer.server.errors import Refusal, response_to
+from sandboxer.server.gate import Gate
+from sandboxer.server.routes import events, hooks, plugins, policy, runs, session
+from sandboxer.server.team import Team
+from sandboxer.team.wire import Problem
+
+_THREADS = 1024
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    # With the usual forty, one member's requests, waiting for their turn, could hold them all.
+    anyio.to_thread.current_default_thread_limiter().total_tokens = _THREADS
+    yield
+
+
+def create_app(team: Team) -> FastAPI:
+    app = FastAPI(
+        title="sandboxer",
+        version=__version__,
+        lifespan=_lifespan,
+        # FastAPI's own pages load scripts from elsewhere.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        responses={"4XX": {"model": Problem}},
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.team = team
+    if team.is_team:
+        for module in (events, runs, policy, plugins, session):
+            app.include_router(module.team_router)
+    for shared in (runs, policy, plugins, hooks, session):
+        app.include_router(shared.router)
+    for kind in (
+        SandboxerError,
+        RequestValidationError,
+        HTTPException,
+        ClientDisconnect,
+        UnicodeError,
+        Exception,
+    ):
+        app.add_exception_handler(kind, _answer_error)
+    app.add_middleware(Gate, team)
+    return app
+
+
+async def _answer_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, SandboxerError):
+        return response_to(error)
+    if isinstance(error, RequestValidationError):
+        # The value is not repeated, since it may be a secret.
+        fault = error.errors()[0]
+        place, cause = ".".join(map(str, fault["loc"]))[:200], fault["msg"].removeprefix("Value error, ")
+        return response_to(Refusal(422, f"The request's {place} is wrong: {cause.rstrip('.')}."))
+    if isinstance(error, HTTPException):
+        return response_to(Refusal(error.status_code, error.detail.rstrip(".") + "."))
+    if isinstance(error, ClientDisconnect | UnicodeError):
+        return response_to(Refusal(400, "The request is cut short, or holds text that is not Unicode."))
+    logging.getLogger("sandboxer").error("%s %s failed", request.method, request.scope["path"])
+    return response_to(Refusal(500, "A bug in the server.", "Report it, with the server's log."))

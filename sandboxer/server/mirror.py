@@ -1,0 +1,181 @@
+"""The server's copy of one member's checkout.
+
+The dispatcher reads it as it would any project, links and all. So nothing that leads out of it may enter.
+"""
+
+import os
+import re
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from sandboxer.errors import InputError, SandboxError
+from sandboxer.server.errors import Refusal
+from sandboxer.team.listing import Listing
+from sandboxer.team.parcel import Parcel
+from sandboxer.team.wire import Edit
+from sandboxer.text import size
+from sandboxer.workspace import sync
+from sandboxer.workspace.links import stays_inside
+from sandboxer.workspace.local_tree import MOST_DEPTH, CopyTree
+from sandboxer.workspace.paths import fold, lineage, split
+from sandboxer.workspace.private_copy import MOST_FILES
+from sandboxer.workspace.protected import DEPENDENCY_FOLDERS
+from sandboxer.workspace.slot import remove_folder
+from sandboxer.workspace.staging import Staging
+from sandboxer.workspace.tree import Change, Entry, Stale, contents, is_kind, same
+
+_unclean = re.compile(r"(^|/)\.{0,2}(/|\Z)|\0").search
+
+
+def check_path(path: str) -> None:
+    if _unclean(path) or path.count("/") >= MOST_DEPTH:
+        raise InputError(f"{path[:200]!r} is not a plain path of up to {MOST_DEPTH} levels.")
+
+
+def _check(change: Change) -> None:
+    path, _, new = change
+    check_path(path)
+    if not DEPENDENCY_FOLDERS.isdisjoint(fold(path).split("/")):
+        raise InputError(f"{path!r} is in a dependency folder, which the set-up command fills.")
+    if new is None:
+        return
+    sized = new.size >= 0 if new.kind == "file" else not new.size
+    if new.kind == "special" or not sized or not 0 <= new.modified_ns < 2**63:
+        raise InputError(f"{path!r} is not a file, a folder or a link.")
+    if new.kind == "link" and not stays_inside(path, new.content):
+        raise InputError(f"The link {path!r} leads out of the project.")
+    if fold(split(path)[1]) == ".git" and new.kind != "folder":
+        raise InputError(f"{path!r} points to a git folder. Send the folder itself.")
+
+
+class _Tree(CopyTree):
+    def _see(self, path: str, parent: int, status: os.stat_result, events: int) -> bool:
+        return fold(split(path)[1]) not in DEPENDENCY_FOLDERS and super()._see(path, parent, status, events)
+
+    def _apply_bare(self, parent: int, change: Change) -> None:
+        if change.new is None and is_kind(change.old, "folder"):
+            # It may hold mount points that the member has never heard of.
+            trash = self._staging.folder / os.urandom(16).hex()
+            os.rename(split(change.path)[1], trash, src_dir_fd=parent)
+            remove_folder(trash)
+        else:
+            super()._apply_bare(parent, change)
+
+
+class Mirror:
+    def __init__(self, folder: Path, most_bytes: int) -> None:
+        self.folder, self.top = folder, folder / "tree"
+        self._most_bytes = most_bytes
+        self._lock = threading.Lock()
+        self._tree: _Tree | None = None
+        self._agreed = Listing()
+        """What the member has sent, or been told of."""
+        self._written: dict[str, Entry | None] = {}
+        """Where the copy differs from that."""
+
+    def _catch_up(self) -> _Tree:
+        if self._tree:
+            for path, _, new in self._tree.changes():
+                self._note(path, new)
+            return self._tree
+        remove_folder(self.folder / "staging")
+        for name in ("tree", "staging", "transcripts"):
+            (self.folder / name).mkdir(mode=0o700, parents=True, exist_ok=True)
+        # The search for a repository around the project ends here.
+        (self.folder / ".git").touch()
+        self._staging = Staging(self.folder / "staging")
+        self._tree = _Tree(str(self.top), self._staging, self._most_bytes + sync.MOST_BYTES_OUT)
+        for path, _, new in self._tree.changes():
+            self._agreed.put(path, new)
+        return self._tree
+
+    def _note(self, path: str, entry: Entry | None) -> None:
+        if same(entry, self._agreed.get(path)):
+            self._written.pop(path, None)
+        else:
+            self._written[path] = entry
+
+    def _held(self, path: str) -> Entry | None:
+        return self._written.get(path, self._agreed.get(path))
+
+    def take(self, parcel: Parcel) -> str:
+        """Make the member's changes, which overrule a hook's. Returns the digest of all that is agreed."""
+        wanted = parcel.changes()
+        for change in wanted:
+            _check(change)
+        with self._lock:
+            try:
+                tree = self._catch_up()
+                wanted = [it for it in wanted if not same(self._agreed.get(it.path), it.new)]
+                self._check_room(wanted)
+                self._apply(tree, wanted, parcel)
+            except OSError as error:
+                raise SandboxError(
+                    f"The server's copy of the workspace can't be updated: {error.strerror}.",
+                    "An administrator should check the server's disk.",
+                ) from error
+            return self._agreed.digest
+
+    def _check_room(self, wanted: list[Change]) -> None:
+        pairs = [(self._agreed.get(path), new) for path, _, new in wanted]
+        count = sum(bool(new) - bool(old) for old, new in pairs)
+        growth = sum((new.size if new else 0) - (old.size if old else 0) for old, new in pairs)
+        too_many = count > 0 and len(self._agreed) + count > MOST_FILES
+        if too_many or (growth > 0 and self._agreed.bytes + growth > self._most_bytes):
+            raise Refusal(
+                413,
+                f"The workspace is over the quota of {MOST_FILES:,} files and {size(self._most_bytes)}.",
+                "Have git ignore its large files, or have an administrator raise SANDBOXER_WORKSPACE_MB.",
+            )
+
+    def _apply(self, tree: _Tree, wanted: list[Change], parcel: Parcel) -> None:
+        changes = [Change(path, self._held(path), new) for path, _, new in wanted]
+        for step in sync.steps([change for change in changes if not same(change.old, change.new)]):
+            # What was not taken shows in the digest.
+            with suppress(Stale):
+                tree.apply(step, contents(parcel, step.path, step.new))
+                self._note(step.path, step.new)
+        for path, _, new in wanted:
+            if same(self._held(path), new):
+                self._agree(path)
+
+    def _agree(self, path: str) -> None:
+        if path in self._written:
+            self._agreed.put(path, self._written.pop(path))
+
+    def hand_over(self) -> list[Edit]:
+        """What hooks have written since the last call. A new folder waits until it holds something."""
+        with self._lock:
+            self._catch_up()
+            added = (path for path in self._written if path not in self._agreed)
+            bare = {path for path in added if is_kind(self._written[path], "folder")}
+            paths = self._written.keys() - bare
+            paths |= bare.intersection(step for path in paths for step in lineage(path))
+            changes = [Change(path, self._agreed.get(path), self._written[path]) for path in sorted(paths)]
+            for path in paths:
+                self._agree(path)
+            return [Edit.of(change, self._data(change)) for change in changes]
+
+    def with_data(self, edits: list[Edit]) -> list[Edit]:
+        """For an answer that is given again."""
+        with self._lock:
+            self._catch_up()
+            return [edit.model_copy(update={"data": self._data(edit.change())}) for edit in edits]
+
+    def _data(self, change: Change) -> bytes | None:
+        assert self._tree
+        try:
+            return b"".join(contents(self._tree, change.path, change.new)) or None
+        except Stale:
+            return None
+
+    def listing(self) -> list[Edit]:
+        with self._lock:
+            return [Edit.of(Change(path, None, entry)) for path, entry in self._agreed.items()]
+
+    def close(self) -> None:
+        with self._lock:
+            if self._tree:
+                self._tree.close()
+                self._staging.close()

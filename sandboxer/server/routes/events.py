@@ -1,0 +1,247 @@
+"""Running hooks and commands for members, and taking in their files."""
+
+import asyncio
+import os
+import secrets
+import tempfile
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import IO, Annotated, Any
+
+from fastapi import APIRouter, Header, Path, Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import ValidationError
+from starlette.concurrency import run_in_threadpool
+
+from sandboxer.cancellation import Cancellation
+from sandboxer.dispatch.mounts import NO_PROJECT
+from sandboxer.errors import InputError
+from sandboxer.events import Event, make_event
+from sandboxer.hooks import Hook
+from sandboxer.server.access import Member, TheTeam, require
+from sandboxer.server.errors import Incomplete, shutting_down
+from sandboxer.server.once import Attempt
+from sandboxer.server.routes.runs import kept_event
+from sandboxer.server.team import Team
+from sandboxer.server.visits import Stay, check_project, given_again, staying
+from sandboxer.sources.source import DIALECT_ORDER, PROJECT
+from sandboxer.store.history import KeptEvent
+from sandboxer.store.tokens import Token
+from sandboxer.team.parcel import Parcel
+from sandboxer.team.wire import (
+    PATIENCE_SECONDS,
+    Answer,
+    BriefingRequest,
+    ExecRequest,
+    FireRequest,
+    Missing,
+    Output,
+    Problem,
+    Upload,
+    Visit,
+    hook_key,
+)
+
+_KEY = r"^[\w-]{8,100}$"
+_MOST_HEADER_BYTES = 16 * 2**20
+_CHUNK = 2**20
+
+Key = Annotated[
+    str | None,
+    Header(alias="Idempotency-Key", pattern=_KEY, description="A request with a known key is not run again."),
+]
+_ANSWERS: dict[int | str, dict[str, Any]] = {
+    200: {"model": Answer},
+    202: {"model": Problem, "description": "Still running. Send it again under the same key."},
+    409: {"model": Missing},
+}
+
+team_router = APIRouter(prefix="/api", tags=["events"])
+
+
+class _LeftOut(frozenset[Any]):
+    def __contains__(self, hook: object) -> bool:
+        return isinstance(hook, Hook) and super().__contains__(hook_key(hook))
+
+
+def _start(
+    team: Team, token: Token, key: str | None, visit: Visit, prepare: Callable[[Stay], Callable[[], Answer]]
+) -> Attempt:
+    """`prepare` runs no hook, and returns what does."""
+    check_project(token, visit.project)
+    key = _owned(token, key or secrets.token_hex(16))
+    if team.draining.is_set() and not team.once.knows(key):
+        raise shutting_down()
+
+    def work(attempt: Attempt) -> Answer:
+        with staying(team, token, visit, attempt.cancellation) as stay:
+            return stay.answer(attempt, prepare(stay))
+
+    return team.once.start(key, work, partial(given_again, team, token, visit))
+
+
+def _owned(token: Token, key: str) -> str:
+    return f"{token.id}/{key}"
+
+
+def _event(stay: Stay, given: KeptEvent) -> Event:
+    if given.agent not in (None, *DIALECT_ORDER):
+        raise InputError(f"There is no agent named {given.agent!r}.")
+    cwd = stay.call.site.shown or NO_PROJECT
+    event = make_event(given.name, given.payload, cwd=cwd, agent=given.agent, native=given.native)
+    event.json  # noqa: B018 (a payload that can't be encoded is refused before anything runs)
+    stay.prepare(event.name, agent=event.agent)
+    return event
+
+
+@team_router.post("/fire", responses=_ANSWERS)
+async def fire(team: TheTeam, token: Member, body: FireRequest, key: Key = None) -> Response:
+    """Fire one event."""
+
+    def prepare(stay: Stay) -> Callable[[], Answer]:
+        stay.call.skip_native = body.skip_native
+        if body.leave_out:
+            stay.call.leave_out = _LeftOut(body.leave_out)
+        given = KeptEvent(name=body.event, payload=body.payload, agent=body.agent, native=body.native)
+        stay.take_transcripts(event := _event(stay, given))
+        return lambda: Answer(outcome=team.service.fire(stay.call, event, named=body.named))
+
+    return await team.once.response(_start(team, token, key, body, prepare))
+
+
+@team_router.post("/runs/{run_id}/replay", responses=_ANSWERS)
+async def replay(team: TheTeam, token: Member, run_id: str, body: Visit, key: Key = None) -> Response:
+    """Fire a run's event again, at the caller's own workspace and outside any conversation."""
+    kept = await run_in_threadpool(kept_event, team, token, run_id)
+
+    def prepare(stay: Stay) -> Callable[[], Answer]:
+        payload, native = _moved([kept.payload, kept.native], kept.folder, stay.call.site.shown or NO_PROJECT)
+        payload |= {field: "" for field in payload if field.endswith("transcript_path")}
+        event = _event(stay, kept.model_copy(update={"payload": payload, "native": native}))
+        return lambda: Answer(outcome=team.dispatcher.fire(stay.call, event))
+
+    return await team.once.response(_start(team, token, key, body, prepare))
+
+
+def _moved(value: Any, old: str | None, new: str) -> Any:
+    """With the paths into one member's checkout as paths into another's."""
+    if isinstance(value, dict):
+        return {name: _moved(item, old, new) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_moved(item, old, new) for item in value]
+    if old and isinstance(value, str):
+        return new if value == old else value.replace(f"{old}/", f"{new}/")
+    return value
+
+
+@team_router.post("/briefings", responses=_ANSWERS)
+async def briefing(team: TheTeam, token: Member, body: BriefingRequest, key: Key = None) -> Response:
+    """Run the hooks that come before a model request, and say what it must carry."""
+
+    def prepare(stay: Stay) -> Callable[[], Answer]:
+        if stay.prepare("SessionStart", "PreSend") and body.outline.content is None:
+            raise Incomplete(Missing(message="A PreSend hook reads the request.", content=True))
+        return lambda: Answer(
+            briefing=team.service.before_request(
+                stay.call, body.session_id, body.outline, agent_id=body.agent_id, program_age=body.program_age
+            )
+        )
+
+    return await team.once.response(_start(team, token, key, body, prepare))
+
+
+@team_router.post("/exec", responses={**_ANSWERS, 200: {"model": Output}})
+async def execute(team: TheTeam, token: Member, body: ExecRequest, key: Key = None) -> Response:
+    """Run a command in a source's sandbox. The answer is a line of JSON for each piece of output."""
+    if body.source != PROJECT:
+        require(token, "admin")  # Or a member could borrow a plugin's grants and secrets.
+    loop, pieces = asyncio.get_running_loop(), asyncio.Queue[Output | None]()
+
+    def put(piece: Output | None) -> None:
+        with suppress(RuntimeError):  # The server has stopped.
+            loop.call_soon_threadsafe(pieces.put_nowait, piece)
+
+    def relay(stream: int, data: bytes) -> None:
+        put(Output(stream=stream, data=bytes(data)))
+
+    def prepare(stay: Stay) -> Callable[[], Answer]:
+        stay.prepare_sources([team.dispatcher.source(stay.call, body.source)])
+        call = replace(stay.call, settings=replace(stay.call.settings, cwd=body.cwd))
+
+        def run() -> Answer:
+            put(Output())
+            return Answer(executed=team.service.execute(call, body.source, body.argv, body.stdin, relay))
+
+        return run
+
+    attempt = _start(team, token, key, body, prepare)
+    attempt.future.add_done_callback(lambda _: put(None))
+    if not (first := await _next(pieces)):
+        attempt.future.result()  # A refusal comes with its own status.
+    return StreamingResponse(_lines(first, pieces, attempt), media_type="application/x-ndjson")
+
+
+async def _next(pieces: asyncio.Queue[Output | None]) -> Output | None:
+    """An empty piece now and then shows that the server is still there."""
+    try:
+        return await asyncio.wait_for(pieces.get(), PATIENCE_SECONDS)
+    except TimeoutError:
+        return Output()
+
+
+async def _lines(
+    piece: Output | None, pieces: asyncio.Queue[Output | None], attempt: Attempt
+) -> AsyncIterator[str]:
+    try:
+        while piece:
+            yield piece.model_dump_json(exclude_defaults=True) + "\n"
+            piece = await _next(pieces)
+        yield Output(answer=attempt.future.result()).model_dump_json(exclude_defaults=True) + "\n"
+    finally:
+        attempt.cancellation.cancel()
+
+
+@team_router.delete("/requests/{key}")
+def cancel(team: TheTeam, token: Member, key: Annotated[str, Path(pattern=_KEY)]) -> None:
+    """End the hooks of one of this token's requests."""
+    team.once.cancel(_owned(token, key))
+
+
+@team_router.post("/uploads")
+async def upload(team: TheTeam, token: Member, request: Request) -> None:
+    """Bring a copy up to date with more than fits in a request.
+
+    The body is a line of JSON, `{"project", "workspace"}`, and then the contents of the edits' files.
+    """
+    # The turn comes first, so that a member's uploads can't fill the disk side by side.
+    turn: AbstractContextManager[None] = team.quotas.turn(token.name, Cancellation())
+    await run_in_threadpool(turn.__enter__)
+    try:
+        with tempfile.TemporaryFile(dir=team.store.home) as spool:
+            async for chunk in request.stream():
+                await run_in_threadpool(spool.write, chunk)
+            await run_in_threadpool(_take_upload, team, token, spool)
+    finally:
+        turn.__exit__(None, None, None)
+
+
+def _take_upload(team: Team, token: Token, spool: IO[bytes]) -> None:
+    spool.seek(0)
+    try:
+        header = Upload.model_validate_json(spool.readline(_MOST_HEADER_BYTES))
+    except ValidationError as error:
+        raise InputError("An upload must start with a line of JSON that lists its edits.") from error
+    check_project(token, header.project)
+    spans, offset = {}, spool.tell()
+    for path, _, new in (edit.change() for edit in header.workspace.edits):
+        spans[path] = offset, (offset := offset + (new.size if new else 0))
+
+    def read(path: str) -> Iterator[bytes]:
+        start, end = spans[path]
+        for place in range(start, end, _CHUNK):
+            yield os.pread(spool.fileno(), min(_CHUNK, end - place), place)
+
+    with team.workspaces.using(token.name, header.project, header.workspace) as (mirror, _):
+        mirror.take(Parcel(header.workspace.edits, read))

@@ -1,0 +1,119 @@
+"""All members' copies on this machine. They are a cache: a client sends again whatever is missing."""
+
+import hashlib
+import os
+import re
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandboxer.dispatch import Dispatcher
+from sandboxer.dispatch.project import private_folder
+from sandboxer.errors import InputError
+from sandboxer.server.errors import Refusal
+from sandboxer.server.mirror import Mirror, check_path
+from sandboxer.server.options import Options
+from sandboxer.sites import Site
+from sandboxer.team.wire import Workspace, decoded
+from sandboxer.workspace.slot import remove_folder
+
+# A copy mounted here would stand in for the sandbox's own programs, or lie in a folder that hooks write.
+_TAKEN = re.compile(
+    r"/(sandboxer|proc|sys|dev|etc|s?bin|lib\w*|usr(/local)?/(s?bin|lib\w*))(/.*)?|/(tmp|usr|usr/local)",
+    re.DOTALL,
+)
+
+
+def _hashed(*parts: str) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
+
+
+@dataclass(slots=True)
+class _Open:
+    mirror: Mirror
+    site: Site
+    users: int = 0
+    last_used: float = 0.0
+
+
+class Workspaces:
+    def __init__(self, dispatcher: Dispatcher, options: Options) -> None:
+        self._dispatcher, self._options = dispatcher, options
+        self._folder = dispatcher.store.home / "workspaces"
+        self._lock = threading.Lock()
+        self._open: dict[Path, _Open] = {}
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    @contextmanager
+    def using(self, member: str, project: str, workspace: Workspace) -> Iterator[tuple[Mirror, Site]]:
+        name = _hashed(project, workspace.machine, workspace.top, workspace.folder)
+        folder = self._folder / _hashed(member) / name
+        with self._lock:
+            held = self._open.get(folder) or self._add(folder, _site(folder, member, project, workspace))
+            held.users += 1
+        try:
+            yield held.mirror, held.site
+        finally:
+            with self._lock:
+                held.users, held.last_used = held.users - 1, time.monotonic()
+
+    def _add(self, folder: Path, site: Site) -> _Open:
+        others = [it for it in folder.parent.glob("*") if it != folder]
+        if (excess := len(others) + 1 - self._options.member_workspaces) > 0:
+            idle = [it for it in others if it not in self._open or not self._open[it].users]
+            if len(idle) < excess:
+                raise Refusal(429, f"{site.owner} has {len(others)} workspaces in use, which is the quota.")
+            for oldest in sorted(idle, key=self._age)[-excess:]:
+                self._remove(oldest)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (folder / "private").write_text(private_folder(self._dispatcher.store.home, site).name)
+        held = self._open[folder] = _Open(Mirror(folder, self._options.workspace_bytes), site)
+        return held
+
+    def _age(self, folder: Path) -> float:
+        if held := self._open.get(folder):
+            return time.monotonic() - held.last_used
+        return time.time() - folder.stat().st_mtime
+
+    def _close(self, folder: Path) -> None:
+        if held := self._open.pop(folder, None):
+            self._dispatcher.close_site(held.site)
+            held.mirror.close()
+            os.utime(folder)
+
+    def _remove(self, folder: Path) -> None:
+        """With the home and data folders of its sources."""
+        self._close(folder)
+        if (note := folder / "private").is_file() and (name := note.read_text()):
+            remove_folder(self._dispatcher.store.home / "sandboxes" / name)
+        remove_folder(folder)
+
+    def tidy(self) -> None:
+        for folder in self._folder.glob("*/*"):
+            with self._lock:
+                if folder not in self._open:
+                    if folder.exists() and self._age(folder) > self._options.retention_seconds:
+                        self._remove(folder)
+                elif not self._open[folder].users and self._age(folder) > 2 * self._dispatcher.idle_seconds:
+                    self._close(folder)
+
+    def close(self) -> None:
+        with self._lock:
+            for folder in list(self._open):
+                self._close(folder)
+
+
+def _site(folder: Path, member: str, project: str, workspace: Workspace) -> Site:
+    top, inner = decoded(workspace.top), decoded(workspace.folder)
+    if not top.startswith("/") or _TAKEN.fullmatch(top):
+        raise InputError(
+            f"A project can't be at {top[:200]!r}, since a sandbox needs that path for itself.",
+            "Move the checkout.",
+        )
+    check_path(f"{top[1:]}/{inner}" if inner else top[1:])
+    return Site(folder / "tree" / inner, project, member, str(folder / "tree"), top)

@@ -1,0 +1,1 @@
+"""What a team server and its clients share."""

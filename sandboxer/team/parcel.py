@@ -1,0 +1,28 @@
+"""Changes that have come from another machine, with their files' contents."""
+
+from collections.abc import Callable, Iterable
+
+from sandboxer.team.wire import Edit, decoded
+from sandboxer.workspace.tree import Change, Stale
+
+
+class Parcel:
+    """A `Tree` that can only be read. `read` stands in for the edits' own data."""
+
+    def __init__(self, edits: list[Edit], read: Callable[[str], Iterable[bytes]] | None = None) -> None:
+        self._changes = {change.path: change for change in map(Edit.change, edits)}
+        self._data = {decoded(edit.path): edit.data for edit in edits}
+        self._read = read
+
+    def changes(self) -> list[Change]:
+        return [self._changes[path] for path in sorted(self._changes)]
+
+    def read(self, path: str) -> Iterable[bytes]:
+        if self._read:
+            return self._read(path)
+        if (data := self._data.get(path)) is None:
+            raise Stale(path)
+        return [data]
+
+    def apply(self, change: Change, data: Iterable[bytes]) -> None:
+        raise Stale(change.path)

@@ -1,0 +1,286 @@
+"""The bodies of the requests and answers that pass between a client and a team server."""
+
+import base64
+import hashlib
+import os
+from typing import Annotated, Any, BinaryIO, Literal, Self
+from urllib.parse import quote, unquote
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+
+from sandboxer.hooks import Hook
+from sandboxer.outcome import Outcome
+from sandboxer.policy.model import Answer as AnswerKind
+from sandboxer.policy.model import Layer
+from sandboxer.request.outline import Briefing, Outline
+from sandboxer.service.views import Executed
+from sandboxer.store.plugins import PluginRow
+from sandboxer.store.tokens import Role
+from sandboxer.team.projects import project_name
+from sandboxer.workspace.tree import Change, Entry
+
+PATIENCE_SECONDS = 10
+"""A request whose hooks take longer is answered with 202, and is to be sent again under the same key."""
+MOST_TRANSCRIPT_BYTES = 48 * 2**20
+MOST_RUNS = 1000
+"""In one page."""
+HIDDEN = "[hidden]"
+"""Stands for the value of a plugin's sensitive option."""
+
+ProjectName = Annotated[str, AfterValidator(project_name)]
+Bytes = Annotated[
+    bytes,
+    BeforeValidator(lambda value: base64.b64decode(value) if isinstance(value, str) else value),
+    PlainSerializer(lambda value: base64.b64encode(value).decode(), return_type=str, when_used="json"),
+]
+"""Base64 in JSON."""
+_Variable = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=2**17)]
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class Problem(Message):
+    message: str
+    fix: str | None = None
+
+
+class Identity(Message):
+    name: str
+    role: Role
+    projects: tuple[str, ...]
+    """Those that the token is limited to; none for all."""
+    team: bool
+    """False under `sandboxer ui`."""
+    version: str
+
+
+def encoded(path: str) -> str:
+    """A name may hold bytes that are not UTF-8, which JSON can't carry."""
+    return quote(path, errors="surrogateescape")
+
+
+def decoded(path: str) -> str:
+    return unquote(path, errors="surrogateescape")
+
+
+class Edit(Message):
+    """A change to one path, which is percent-encoded, as is a link's target."""
+
+    path: str
+    new: Entry | None = None
+    old: Entry | None = None
+    data: Bytes | None = None
+
+    @classmethod
+    def of(cls, change: Change, data: bytes | None = None) -> Self:
+        old, new = (it and it._replace(content=encoded(it.content)) for it in (change.old, change.new))
+        return cls(path=encoded(change.path), new=new, old=old, data=data)
+
+    def change(self) -> Change:
+        old, new = (it and it._replace(content=decoded(it.content)) for it in (self.old, self.new))
+        return Change(decoded(self.path), old, new)
+
+
+class Workspace(Message):
+    """A member's checkout."""
+
+    machine: str = Field(max_length=100)
+    top: str = Field(max_length=3000)
+    """The path of the repository on that machine or, with none, of the project."""
+    folder: str = Field(default="", max_length=1000)
+    """The project's folder in the repository."""
+    digest: str = ""
+    """Of all that the server's copy must hold once it has the edits."""
+    edits: list[Edit] = []
+
+
+class Upload(Message):
+    """The first line of an upload. The contents of the edits' files follow it, in order."""
+
+    project: ProjectName
+    workspace: Workspace
+
+
+class Transcript(Message):
+    stamp: str = Field(max_length=100)
+    """Changes whenever the file does."""
+    offset: int = Field(default=0, ge=0, le=MOST_TRANSCRIPT_BYTES)
+    data: Bytes | None = None
+    """Sent only when the server has asked for it."""
+
+
+class Visit(Message):
+    """What a request brings from its caller's machine."""
+
+    project: ProjectName | None = None
+    workspace: Workspace | None = None
+    variables: dict[str, _Variable | None] = {}
+    """Those that the server has asked for; null for one that is not set. They are never stored."""
+    transcripts: dict[str, Transcript] = {}
+    """By the payload's field."""
+    share: bool = False
+    """Whether teammates may see the payload and the hooks' output."""
+
+
+class FireRequest(Visit):
+    event: str
+    payload: dict[str, Any] = {}
+    agent: str | None = Field(default=None, max_length=20)
+    native: dict[str, Any] | None = None
+    named: bool = False
+    """Whether the default session id was chosen on purpose."""
+    skip_native: bool = False
+    leave_out: list[str] = []
+    """Hooks that the agent runs itself."""
+
+
+class BriefingRequest(Visit):
+    session_id: str
+    outline: Outline
+    """Its `content` is sent only when the server has asked for it."""
+    agent_id: str | None = None
+    program_age: float | None = None
+
+
+class ExecRequest(Visit):
+    source: str
+    argv: list[_Variable] = Field(min_length=1)
+    cwd: _Variable = ""
+    stdin: Bytes = b""
+
+
+class PolicyRequest(Visit):
+    source: str
+
+
+class GrantRequest(PolicyRequest):
+    project: str | None = None
+    """Under `sandboxer ui`, its path."""
+    everywhere: bool = False
+    layer: Layer | None = None
+    """A revocation without one takes back all."""
+    requested: bool = False
+    """For a proposal: add what the project's policy file asks for."""
+    digest: str | None = None
+    """For a grant: the proposal's. Default: that of the source as it is now."""
+    settings: list[str] = []
+    """For a revocation: those that go back to the default."""
+
+
+class Terms(Message):
+    """What one source may do to the member's machine."""
+
+    write: tuple[str, ...] = ()
+    answers: tuple[AnswerKind, ...] = ()
+
+
+class Writes(Message):
+    edits: list[Edit] = []
+    """What hooks have changed in the server's copy."""
+    terms: dict[str, Terms] = {}
+
+
+class Missing(Problem):
+    """Nothing has run. Send the request again with what is named here."""
+
+    listing: list[Edit] | None = None
+    """All that the server's copy holds, if it has another digest."""
+    variables: list[str] = []
+    transcripts: dict[str, tuple[int, str]] = {}
+    """The size and the `ends` of what the server holds."""
+    content: bool = False
+    writes: Writes = Field(default_factory=Writes)
+
+
+class Answer(Message):
+    outcome: Outcome | None = None
+    briefing: Briefing | None = None
+    executed: Executed | None = None
+    problem: Problem | None = None
+    cancelled: bool = False
+    writes: Writes = Field(default_factory=Writes)
+    revision: int = 0
+    """Moves on with each change to plugins, shared hooks and grants."""
+
+
+class Output(Message):
+    """A line of the answer to `exec`. The last has `answer`."""
+
+    stream: int = 0
+    data: Bytes = b""
+    answer: Answer | None = None
+
+
+class Configuration(Message):
+    revision: int
+    plugins: list[PluginRow]
+    shared_hooks: str | None
+
+
+class PluginChange(Message):
+    enabled: bool | None = None
+    system: bool | None = None
+    record: dict[str, Any] | None = None
+    """Only its origin and options count."""
+
+
+class PluginUpload(Message):
+    digest: str
+    record: dict[str, Any]
+    archive: Bytes
+    replacing: float | None = None
+    """When the version that the administrator saw as installed was installed."""
+    system: bool = False
+    keep_grants: bool = False
+
+
+class Pause(Message):
+    seconds: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    """Default: until it is ended."""
+    everyone: bool = False
+
+
+class NewHook(Message):
+    event: str
+    type: Literal["command", "prompt"] = "command"
+    command: str
+    matcher: str | None = None
+    timeout: float | None = None
+    description: str | None = None
+
+
+class HookSwitch(Message):
+    enabled: bool
+
+
+class HookView(Message):
+    id: str
+    event: str
+    type: str
+    command: str
+    matcher: str | None
+    timeout: float | None
+    description: str | None
+    enabled: bool
+    dialect: str
+    file: str
+    editable: bool
+
+
+class HookList(Message):
+    hooks: list[HookView]
+    problems: list[str]
+
+
+def hook_key(hook: Hook) -> str:
+    """The same on every machine that has the hook."""
+    parts = (hook.dialect, hook.file.name, hook.entry, hook.label)
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
+
+
+def ends(file: BinaryIO, length: int) -> str:
+    """A digest of both ends of a file's first `length` bytes, which tells whether it has only grown."""
+    spans = ((min(4096, length), start) for start in (0, max(0, length - 4096)))
+    return hashlib.sha256(b"".join(os.pread(file.fileno(), *span) for span in spans)).hexdigest()
