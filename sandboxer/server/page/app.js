@@ -39,7 +39,7 @@ function present(content) {
   fill(main, content);
   const heading = main.querySelector("h1");
   document.title = `${heading.textContent} · sandboxer`;
-  (main.querySelector("[autofocus]") ?? heading).focus({ preventScroll: true });
+  (main.querySelector(".login input") ?? heading).focus({ preventScroll: true });
 }
 
 function drawBar(current) {
@@ -77,7 +77,8 @@ function showLogin(error) {
 }
 
 function enter(user) {
-  me = { ...user, admin: user.role === "admin" };
+  // An administrator whose token is limited to projects can't change what concerns all of them.
+  me = { ...user, admin: user.role === "admin" && !user.projects.length };
   showView();
 }
 

@@ -37,3 +37,9 @@ export const fullTime = (date) => IN_FULL.format(date);
 
 /** The last part of a path or of a git remote. */
 export const lastPart = (name) => name.split("/").at(-1);
+
+// "${CLAUDE_PLUGIN_ROOT}/scripts/guard.py", with the quotes in any of their usual places.
+const SCRIPT_PATH = /"?\$\{?\w+_(?:ROOT|DIR)\}?"?\/(?:[\w.-]+\/)*([\w.-]+)"?/g;
+
+/** A command for a narrow column, where the folders before a script would push its name out of sight. */
+export const shortCommand = (command) => command.slice(0, 500).replace(SCRIPT_PATH, "…/$1");

@@ -1,7 +1,7 @@
 // The pieces that views are made of.
 
 import { h } from "./dom.js";
-import { fullTime, shortTime, STATUSES } from "./format.js";
+import { fullTime, shortCommand, shortTime, STATUSES } from "./format.js";
 
 const TONES = {
   running: "busy",
@@ -28,6 +28,8 @@ export const chips = (items) => items?.length > 0 && h("span", { class: "chips" 
 export const list = (items) => h("ul", { class: "rows" }, items.map((item) => h("li", {}, item)));
 
 export const note = (tone, ...content) => h("div", { class: `note ${tone}` }, content);
+
+export const hookLink = (href, command) => h("a", { class: "mono", href, title: command }, shortCommand(command));
 
 export function time(moment, format = shortTime) {
   const date = new Date(moment);

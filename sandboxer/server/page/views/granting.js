@@ -11,10 +11,10 @@ export const EVERYWHERE = "*";
 
 export const placeOf = (project) => (project === EVERYWHERE ? { everywhere: true } : { project });
 
-function fields(projects) {
+function fields(places) {
   const group = (title, ...boxes) => h("fieldset", {}, h("legend", {}, title), boxes);
   return [
-    field("Where", select("project", [...projects, [EVERYWHERE, "Every project"]])),
+    field("Where", select("project", places, new URLSearchParams(location.search).get("project"))),
     field("Write to", textarea("write"), "Paths in the workspace, one a line."),
     h(
       "div",
@@ -55,7 +55,7 @@ async function propose(wish, reviewed) {
     throw new ApiError(`${wish.source} has changed since this page showed it.`, "Reload, and review it again.");
   }
   return ask({
-    title: `Allow this to ${wish.source}?`,
+    title: `Grant this to ${wish.source}?`,
     content: [h("p", {}, `In ${place}:`), layerFacts(layer), risks.map((risk) => note("warn", risk))],
     verb: "Allow",
     danger: risks.length > 0,
@@ -64,10 +64,11 @@ async function propose(wish, reviewed) {
 }
 
 /** Resolves to whether a grant was given. */
-export async function giveGrant(source, reviewed) {
+export async function giveGrant(me, source, reviewed) {
+  const projects = await get("projects");
   return ask({
     title: `Grant to ${source}`,
-    content: fields(await get("projects")),
+    content: fields(me.admin ? [...projects, [EVERYWHERE, "Every project"]] : me.projects),
     verb: "Review…",
     submit: (values) => propose({ source, ...placeOf(values.get("project")), layer: layerOf(values) }, reviewed),
   });

@@ -32,7 +32,7 @@ export async function grantsCard(me, source, digest) {
   const entry = (grant) => {
     const lapsed = digest && grant.digest !== digest && badge("Lapsed: the plugin has changed", "warn");
     const label = { class: "quiet danger", "aria-label": `Revoke the grant in ${where(grant)}` };
-    const undo = me.admin && button("Revoke…", after(() => revoke(grant), "Revoked."), label);
+    const undo = (grant.project === EVERYWHERE ? me.admin : give) && button("Revoke…", after(() => revoke(grant), "Revoked."), label);
     return h("div", { class: "entry" }, h("header", {}, h("strong", {}, `In ${where(grant)}`), lapsed, undo), layerFacts(grant.layer));
   };
   const draw = async () => {
@@ -40,7 +40,7 @@ export async function grantsCard(me, source, digest) {
     const none = empty("No grants", "By default, hooks read the workspace, change nothing in it and have no network.");
     fill(content, grants.length ? list(grants.map(entry)) : none);
   };
-  const give = me.admin && button("Grant…", after(() => giveGrant(source, digest), "Granted."));
+  const give = me.role === "admin" && button("Grant…", after(() => giveGrant(me, source, digest), "Granted."));
   await draw();
-  return card(digest ? "Grants" : `Grants to ${source}`, content, give);
+  return card(digest ? "Grants" : `Grants to ${source} hooks`, content, give);
 }

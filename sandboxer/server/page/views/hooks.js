@@ -10,8 +10,7 @@ import { grantsCard } from "./grants.js";
 import { addHook } from "./hook-form.js";
 
 function summary(hook, project) {
-  const file = project && hook.file.replace(`${project}/`, "");
-  const marks = [hook.description, hook.type, hook.timeout && `${hook.timeout} s`, file];
+  const marks = [hook.description, hook.type, hook.timeout && `${hook.timeout} s`, project && hook.file];
   return [h("p", { class: hook.type === "command" ? "mono prose" : "prose" }, hook.command), muted(marks.filter(Boolean).join(" · "))];
 }
 

@@ -6,7 +6,7 @@ import { h } from "../lib/dom.js";
 import { code } from "../lib/parts.js";
 
 export function loginView(enter, error) {
-  const token = field("Token", input("token", { type: "password", required: true, autofocus: true }));
+  const token = field("Token", input("token", { type: "password", required: true }));
   const submit = async (values) => enter(await logIn(values.get("token").trim()));
   return h(
     "div",

@@ -6,7 +6,6 @@ import { duration } from "../lib/format.js";
 const ROW = 44;
 const AXIS = 22;
 const BAR = { top: 22, height: 12 };
-const LONGEST_LABEL = 120;
 
 /** Round values from 0 to at least `most` milliseconds. */
 function ticks(most) {
@@ -37,8 +36,8 @@ function bar({ name, label, value, reach, caption }, index, place) {
     // An inner <svg> cuts a long label off before it meets the caption.
     svg(
       "svg",
-      { width: "70%", height: BAR.top },
-      svg("text", { y: 14 }, svg("tspan", { class: "name" }, name), svg("tspan", { dx: 8, class: "label" }, label.slice(0, LONGEST_LABEL))),
+      { width: "78%", height: BAR.top },
+      svg("text", { y: 14 }, svg("tspan", { class: "name" }, name), svg("tspan", { dx: 8, class: "label" }, label)),
     ),
     svg("text", { x: "100%", y: 14, "text-anchor": "end" }, caption),
     reach > 0 && rect("reach", reach),

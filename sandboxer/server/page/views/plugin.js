@@ -15,7 +15,7 @@ const LIST = address({ view: "plugins" });
 async function remove(name, me) {
   const removed = await ask({
     title: `Remove ${name}?`,
-    content: h("p", {}, `Its hooks stop running${me.team ? " for the whole team" : ""}, and its grants are deleted. To keep them, disable it.`),
+    content: h("p", {}, `Its hooks stop running${me.team ? " for the whole team" : ""}, and its grants and private data are deleted. To keep them, disable it.`),
     verb: "Remove",
     danger: true,
     submit: () => request("DELETE", pluginPath(name)),

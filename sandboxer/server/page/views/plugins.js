@@ -29,7 +29,7 @@ function columns(me) {
     { title: "Enabled", class: "state", cell: (plugin) => pluginState(plugin, me) },
     { title: "Plugin", cell: name },
     { title: "Version", class: "name from-small", cell: (plugin) => plugin.version ?? muted("none") },
-    { title: "Digest", class: "name mono from-medium", cell: (plugin) => plugin.digest.slice(0, 12) },
+    { title: "Digest", class: "name from-medium", cell: (plugin) => code(plugin.digest.slice(0, 12)) },
     { title: "Installed", class: "when from-medium", cell: (plugin) => time(plugin.installed_at) },
   ];
 }

@@ -20,7 +20,7 @@ function details(run) {
     Source: others("source"),
     Member: others("owner"),
     Conversation: others("session_id"),
-    "Hook file": run.file,
+    "Hook file": run.file.replace(`${run.project}/`, ""),
     Sandbox: [run.backend, run.image].filter(Boolean).join(", "),
     Start: run.parked && "Its interpreter was started ahead",
     Background: run.background && "The turn didn't wait for it",

@@ -7,26 +7,27 @@ import { follow } from "../lib/feed.js";
 import { count, duration, lastPart } from "../lib/format.js";
 import { liveTable } from "../lib/live-table.js";
 import { address, runAddress } from "../lib/navigation.js";
-import { badge, code, empty, heading, loading, panel, problem, statusBadge, time } from "../lib/parts.js";
+import { badge, code, empty, heading, hookLink, loading, panel, problem, statusBadge, time } from "../lib/parts.js";
 import { filterBar } from "./filters.js";
 
 const PAGE_SIZE = 50;
 
 function effects(run) {
   const refused = run.refused.length + run.dropped.length + run.connections.filter((it) => !it.allowed).length;
-  const tag = (text, tone = "") => h("span", { class: `tag ${tone}` }, text);
-  return [
-    refused > 0 && tag(`${refused} refused`, "warn"),
-    run.changed.length > 0 && tag(`${count(run.changed.length, "file")} changed`),
-    run.instructions.length > 0 && tag(count(run.instructions.length, "instruction")),
-  ];
+  const all = [
+    refused > 0 && `${refused} refused`,
+    run.changed.length > 0 && `${count(run.changed.length, "file")} changed`,
+    run.instructions.length > 0 && count(run.instructions.length, "instruction"),
+  ].filter(Boolean);
+  const more = all.length > 1 && ` +${all.length - 1}`;
+  return all.length > 0 && h("span", { class: refused ? "tag warn" : "tag", title: all.join(", ") }, all[0], more);
 }
 
 function columns(me) {
   const named = (text, whole = text) => h("span", { title: whole }, text);
   return [
     { title: "Status", class: "status", cell: (run) => statusBadge(run.status) },
-    { title: "Hook", cell: (run) => h("a", { class: "mono", href: runAddress(run.id), title: run.hook }, run.hook) },
+    { title: "Hook", cell: (run) => hookLink(runAddress(run.id), run.hook) },
     { title: "Effects", class: "effects from-large", cell: effects },
     { title: "Event", class: "event from-small", cell: (run) => named(run.event) },
     { title: "Source", class: "name from-medium", cell: (run) => named(run.source) },
@@ -54,7 +55,7 @@ function results(me) {
   const instead = h("div");
   const pager = h("div", { class: "pager" });
   const replace = (content) => {
-    showRows([]);
+    fill(table.tBodies[0]);
     table.hidden = true;
     fill(instead, content);
     fill(pager);

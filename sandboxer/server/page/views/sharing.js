@@ -25,7 +25,7 @@ function shareSwitch(run) {
 export function sharingCard(run, me) {
   const link = h("div", {}, copyable("link", location.origin + runAddress(run.id)));
   if (!me.team) return card("Link", h("div", { class: "stack padded" }, link));
-  const mayShare = me.admin || (me.role === "member" && run.owner === me.name);
+  const mayShare = me.role === "admin" || (me.role === "member" && run.owner === me.name);
   const replay = h(
     "div",
     {},

@@ -3,9 +3,9 @@
 import { get } from "../lib/api.js";
 import { field, select } from "../lib/controls.js";
 import { fill, h } from "../lib/dom.js";
-import { duration } from "../lib/format.js";
+import { duration, shortCommand } from "../lib/format.js";
 import { address } from "../lib/navigation.js";
-import { card, empty, heading, loading, panel, problem, table } from "../lib/parts.js";
+import { card, empty, heading, hookLink, loading, panel, problem, table } from "../lib/parts.js";
 import { filterBar } from "./filters.js";
 import { plot } from "./plot.js";
 
@@ -16,7 +16,7 @@ function columns(filters) {
   const ms = (title, key, more = "") => ({ title, class: `number ${more}`, cell: (row) => duration(row[key]) });
   const runs = ({ source, event }) => address({ ...filters, hours: null, source, event });
   return [
-    { title: "Hook", cell: (row) => h("a", { class: "mono", href: runs(row), title: row.hook }, row.hook) },
+    { title: "Hook", cell: (row) => hookLink(runs(row), row.hook) },
     { title: "Event", class: "event from-medium", cell: (row) => row.event },
     { title: "Source", class: "name from-medium", cell: (row) => row.source },
     { title: "Runs", class: "number from-small", cell: (row) => row.runs.toLocaleString("en") },
@@ -32,7 +32,7 @@ function plots(timings) {
     timings
       .toSorted((a, b) => b[key] - a[key])
       .slice(0, PLOTTED)
-      .map((row) => ({ name: row.source, label: row.hook, ...measure(row) }));
+      .map((row) => ({ name: row.source, label: shortCommand(row.hook), ...measure(row) }));
   const figure = (title, rows, legend) =>
     card(title, h("div", { class: "padded" }, plot(`${title}, by hook. The table below has the figures.`, rows)), legend);
   const total = (row) => ({ value: row.total_ms, caption: duration(row.total_ms) });
