@@ -43,7 +43,8 @@ function present(content) {
 }
 
 function drawBar(current) {
-  const tab = (it) => h("a", { href: address({ view: it.name }), "aria-current": it === current && "page" }, it.title);
+  const tab = (it) =>
+    h("a", { href: address({ view: it.name }), "aria-current": it === current && "page" }, it.title);
   fill(
     bar,
     h("a", { class: "brand", href: "/" }, h("img", { src: "/page/icon.svg", alt: "" }), "sandboxer"),
@@ -65,7 +66,9 @@ async function showView() {
   const tab = TABS.find((it) => it.name === query.view) ?? TABS[0];
   drawBar(tab);
   fill(main, loading());
-  const content = await (id ? runView : tab.view)({ me, query, id, signal }).catch((error) => failure(error, showView));
+  const content = await (id ? runView : tab.view)({ me, query, id, signal }).catch((error) =>
+    failure(error, showView),
+  );
   if (!signal.aborted) present(content);
 }
 

@@ -56,7 +56,8 @@ export function copyable(what, text) {
     toast(`Copied the ${what}.`);
   };
   // Browsers offer the clipboard only over HTTPS and on loopback.
-  const offer = navigator.clipboard && button("Copy", copy, { class: "quiet", "aria-label": `Copy the ${what}` });
+  const offer =
+    navigator.clipboard && button("Copy", copy, { class: "quiet", "aria-label": `Copy the ${what}` });
   return h("div", { class: "copyable" }, code(text), offer);
 }
 
@@ -88,7 +89,11 @@ export function checkbox(label, name, value) {
 export function select(name, choices, chosen) {
   const pairs = choices.map((choice) => (Array.isArray(choice) ? choice : [choice, choice]));
   if (chosen && !pairs.some(([value]) => value === chosen)) pairs.push([chosen, chosen]);
-  return h("select", { name }, pairs.map(([value, label]) => h("option", { value, selected: value === chosen }, label)));
+  return h(
+    "select",
+    { name },
+    pairs.map(([value, label]) => h("option", { value, selected: value === chosen }, label)),
+  );
 }
 
 /** Calls `submit(FormData)`, and shows its error above the buttons with the input kept. */

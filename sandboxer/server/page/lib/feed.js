@@ -8,7 +8,7 @@ const LONGEST_WAIT_MS = 10_000;
 async function read(response, onData) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let part; !(part = await reader.read()).done; ) {
+  for (let part; !(part = await reader.read()).done;) {
     const lines = (rest + part.value).split("\n");
     rest = lines.pop();
     // Each event is the whole state, so only the latest counts.
@@ -18,7 +18,9 @@ async function read(response, onData) {
 }
 
 function nextVisibilityChange(signal) {
-  return new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true, signal }));
+  return new Promise((resolve) =>
+    document.addEventListener("visibilitychange", resolve, { once: true, signal }),
+  );
 }
 
 const isLasting = (error) => error.status >= 400 && error.status < 500 && error.status !== 429;

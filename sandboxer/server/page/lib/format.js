@@ -3,8 +3,17 @@
 const figure = (value) => value.toLocaleString("en", { maximumSignificantDigits: 3 });
 const CLOCK = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
 const TODAY = new Intl.DateTimeFormat(undefined, CLOCK);
-const EARLIER = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", ...CLOCK, second: undefined });
-const IN_FULL = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long", hourCycle: "h23" });
+const EARLIER = new Intl.DateTimeFormat(undefined, {
+  month: "short",
+  day: "numeric",
+  ...CLOCK,
+  second: undefined,
+});
+const IN_FULL = new Intl.DateTimeFormat(undefined, {
+  dateStyle: "medium",
+  timeStyle: "long",
+  hourCycle: "h23",
+});
 
 export const STATUSES = {
   running: "Running",

@@ -5,7 +5,9 @@ import { cells, table } from "./parts.js";
 
 function isInUse(row) {
   const selection = getSelection();
-  return row.contains(document.activeElement) || (!selection.isCollapsed && selection.containsNode(row, true));
+  return (
+    row.contains(document.activeElement) || (!selection.isCollapsed && selection.containsNode(row, true))
+  );
 }
 
 /** Moving an element resets it, so a row in use stays where it is and the others go round it. */

@@ -12,10 +12,16 @@ async function filterFields({ me, query }) {
   const [projects, events] = await Promise.all([get("projects"), get("events")]);
   const choice = (label, name, choices) => field(label, select(name, [ANY, ...choices], query[name]));
   const text = (label, name) => field(label, input(name, { value: query[name], placeholder: "All" }));
+  // Only a team server records a run before it has ended.
+  const statuses = Object.entries(STATUSES).filter(([status]) => me.team || status !== "running");
   return [
     choice("Project", "project", projects),
-    choice("Event", "event", events.map((event) => event.name)),
-    choice("Status", "status", Object.entries(STATUSES)),
+    choice(
+      "Event",
+      "event",
+      events.map((event) => event.name),
+    ),
+    choice("Status", "status", statuses),
     text("Source", "source"),
     me.team && text("Member", "owner"),
     text("Conversation", "session_id"),
@@ -41,7 +47,12 @@ export async function filterBar(page, apply, ...ownFields) {
     changed();
   };
   const clear = button("Clear", reset, { class: "quiet", "aria-label": "Clear the filters" });
-  const attributes = { class: "filters", role: "search", onchange: changed, onsubmit: (event) => event.preventDefault() };
+  const attributes = {
+    class: "filters",
+    role: "search",
+    onchange: changed,
+    onsubmit: (event) => event.preventDefault(),
+  };
   const bar = h("form", attributes, ownFields, fields, clear);
   apply({ ...read(), before: page.query.before });
   return bar;

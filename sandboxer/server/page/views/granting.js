@@ -29,13 +29,22 @@ function fields(places) {
         checkbox("Rewrite tool calls", "answers", "rewrite"),
         checkbox("Set the agent's variables", "answers", "env"),
       ),
-      group("Also", checkbox("Read the transcript", "transcript", "always"), checkbox("Leave processes running", "background")),
+      group(
+        "Also",
+        checkbox("Read the transcript", "transcript", "always"),
+        checkbox("Leave processes running", "background"),
+      ),
     ),
   ];
 }
 
 function layerOf(values) {
-  const lines = (name) => values.get(name).split("\n").map((line) => line.trim()).filter(Boolean);
+  const lines = (name) =>
+    values
+      .get(name)
+      .split("\n")
+      .map((line) => line.trim())
+      .filter(Boolean);
   const timeout = values.get("timeout") ? Number(values.get("timeout")) : undefined;
   return {
     write: lines("write"),
@@ -52,7 +61,10 @@ function layerOf(values) {
 async function propose(wish, reviewed) {
   const { place, layer, digest, risks } = await send("POST", "grants/proposal", wish);
   if (reviewed && digest !== reviewed) {
-    throw new ApiError(`${wish.source} has changed since this page showed it.`, "Reload, and review it again.");
+    throw new ApiError(
+      `${wish.source} has changed since this page showed it.`,
+      "Reload, and review it again.",
+    );
   }
   return ask({
     title: `Grant this to ${wish.source}?`,
@@ -70,6 +82,7 @@ export async function giveGrant(me, source, reviewed) {
     title: `Grant to ${source}`,
     content: fields(me.admin ? [...projects, [EVERYWHERE, "Every project"]] : me.projects),
     verb: "Review…",
-    submit: (values) => propose({ source, ...placeOf(values.get("project")), layer: layerOf(values) }, reviewed),
+    submit: (values) =>
+      propose({ source, ...placeOf(values.get("project")), layer: layerOf(values) }, reviewed),
   });
 }

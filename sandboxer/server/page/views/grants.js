@@ -13,15 +13,19 @@ const where = (grant) => (grant.project === EVERYWHERE ? "every project" : grant
 function revoke(grant) {
   return ask({
     title: `Revoke from ${grant.source}?`,
-    content: [h("p", {}, `From the next event, it loses this grant in ${where(grant)}:`), layerFacts(grant.layer)],
+    content: [
+      h("p", {}, `From the next event, it loses this grant in ${where(grant)}:`),
+      layerFacts(grant.layer),
+    ],
     verb: "Revoke",
     danger: true,
-    submit: () => send("POST", "grants/revocation", { source: grant.source, ...placeOf(grant.project) }).then(() => true),
+    submit: () =>
+      send("POST", "grants/revocation", { source: grant.source, ...placeOf(grant.project) }).then(() => true),
   });
 }
 
 /** `digest` is that of the plugin whose review is on the page, if the source is one. */
-export async function grantsCard(me, source, digest) {
+export async function grantsCard(me, title, source, digest) {
   const content = h("div");
   const after = (change, news) => async () => {
     if (!(await change())) return;
@@ -32,15 +36,34 @@ export async function grantsCard(me, source, digest) {
   const entry = (grant) => {
     const lapsed = digest && grant.digest !== digest && badge("Lapsed: the plugin has changed", "warn");
     const label = { class: "quiet danger", "aria-label": `Revoke the grant in ${where(grant)}` };
-    const undo = (grant.project === EVERYWHERE ? me.admin : give) && button("Revoke…", after(() => revoke(grant), "Revoked."), label);
-    return h("div", { class: "entry" }, h("header", {}, h("strong", {}, `In ${where(grant)}`), lapsed, undo), layerFacts(grant.layer));
+    const undo =
+      (grant.project === EVERYWHERE ? me.admin : give) &&
+      button(
+        "Revoke…",
+        after(() => revoke(grant), "Revoked."),
+        label,
+      );
+    return h(
+      "div",
+      { class: "entry" },
+      h("header", {}, h("strong", {}, `In ${where(grant)}`), lapsed, undo),
+      layerFacts(grant.layer),
+    );
   };
   const draw = async () => {
     const grants = await get("grants", { source });
-    const none = empty("No grants", "By default, hooks read the workspace, change nothing in it and have no network.");
+    const none = empty(
+      "No grants",
+      "By default, hooks read the workspace, change nothing in it and have no network.",
+    );
     fill(content, grants.length ? list(grants.map(entry)) : none);
   };
-  const give = me.role === "admin" && button("Grant…", after(() => giveGrant(me, source, digest), "Granted."));
+  const give =
+    me.role === "admin" &&
+    button(
+      "Grant…",
+      after(() => giveGrant(me, source, digest), "Granted."),
+    );
   await draw();
-  return card(digest ? "Grants" : `Grants to ${source} hooks`, content, give);
+  return card(title, content, give);
 }

@@ -5,10 +5,16 @@ import { field, input, select, textarea } from "../lib/controls.js";
 import { ask } from "../lib/dialog.js";
 import { h } from "../lib/dom.js";
 
-const TYPES = [["command", "Command"], ["prompt", "Prompt"]];
+const TYPES = [
+  ["command", "Command"],
+  ["prompt", "Prompt"],
+];
 
 function fields(events) {
-  const event = select("event", events.map(({ name }) => name));
+  const event = select(
+    "event",
+    events.map(({ name }) => name),
+  );
   const type = select("type", TYPES);
   const matcher = input("matcher");
   const timeout = input("timeout", { type: "number", min: 0, step: "any" });

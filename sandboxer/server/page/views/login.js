@@ -14,7 +14,13 @@ export function loginView(enter, error) {
     h("img", { src: "/page/icon.svg", alt: "" }),
     h("h1", { tabindex: -1 }, "Log in"),
     form(token, h("button", { class: "primary" }, "Log in"), submit, error),
-    h("p", { class: "muted" }, "On a team server, an administrator makes a token with ", code("sandboxer token create"), "."),
+    h(
+      "p",
+      { class: "muted" },
+      "On a team server, an administrator makes a token with ",
+      code("sandboxer token create"),
+      ".",
+    ),
     h("p", { class: "muted" }, "On your own machine, open the link that ", code("sandboxer ui"), " prints."),
   );
 }

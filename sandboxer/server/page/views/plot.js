@@ -21,14 +21,21 @@ function axis(values, rows, place) {
     const anchor = index === 0 ? "start" : index === values.length - 1 ? "end" : "middle";
     const x = place(value);
     return [
-      rows.map((_, row) => svg("line", { x1: x, x2: x, y1: row * ROW + BAR.top - 2, y2: row * ROW + BAR.top + BAR.height + 2 })),
-      svg("text", { class: "tick", x, y: rows.length * ROW + 12, "text-anchor": anchor }, value ? duration(value) : "0"),
+      rows.map((_, row) =>
+        svg("line", { x1: x, x2: x, y1: row * ROW + BAR.top - 2, y2: row * ROW + BAR.top + BAR.height + 2 }),
+      ),
+      svg(
+        "text",
+        { class: "tick", x, y: rows.length * ROW + 12, "text-anchor": anchor },
+        value ? duration(value) : "0",
+      ),
     ];
   });
 }
 
 function bar({ name, label, value, reach, caption }, index, place) {
-  const rect = (kind, ms) => svg("rect", { class: kind, y: BAR.top, height: BAR.height, rx: 2, width: place(ms) });
+  const rect = (kind, ms) =>
+    svg("rect", { class: kind, y: BAR.top, height: BAR.height, rx: 2, width: place(ms) });
   return svg(
     "g",
     { transform: `translate(0 ${index * ROW})` },
@@ -37,7 +44,12 @@ function bar({ name, label, value, reach, caption }, index, place) {
     svg(
       "svg",
       { width: "78%", height: BAR.top },
-      svg("text", { y: 14 }, svg("tspan", { class: "name" }, name), svg("tspan", { dx: 8, class: "label" }, label)),
+      svg(
+        "text",
+        { y: 14 },
+        svg("tspan", { class: "name" }, name),
+        svg("tspan", { dx: 8, class: "label" }, label),
+      ),
     ),
     svg("text", { x: "100%", y: 14, "text-anchor": "end" }, caption),
     reach > 0 && rect("reach", reach),
@@ -51,7 +63,13 @@ export function plot(description, rows) {
   const place = (ms) => `${(100 * ms) / values.at(-1)}%`;
   return svg(
     "svg",
-    { class: "plot", role: "img", "aria-label": description, width: "100%", height: rows.length * ROW + AXIS },
+    {
+      class: "plot",
+      role: "img",
+      "aria-label": description,
+      width: "100%",
+      height: rows.length * ROW + AXIS,
+    },
     axis(values, rows, place),
     rows.map((row, index) => bar(row, index, place)),
   );

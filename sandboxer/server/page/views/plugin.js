@@ -15,7 +15,11 @@ const LIST = address({ view: "plugins" });
 async function remove(name, me) {
   const removed = await ask({
     title: `Remove ${name}?`,
-    content: h("p", {}, `Its hooks stop running${me.team ? " for the whole team" : ""}, and its grants and private data are deleted. To keep them, disable it.`),
+    content: h(
+      "p",
+      {},
+      `Its hooks stop running${me.team ? " for the whole team" : ""}, and its grants and private data are deleted. To keep them, disable it.`,
+    ),
     verb: "Remove",
     danger: true,
     submit: () => request("DELETE", pluginPath(name)),
@@ -28,8 +32,13 @@ async function remove(name, me) {
 async function reviewed(name, me) {
   const { review } = await get(pluginPath(name));
   const [body, aside] = reviewCards(review);
-  const grants = await grantsCard(me, name, review.digest);
-  return h("div", { class: "columns" }, h("div", { class: "stack" }, grants, body), h("div", { class: "stack" }, aside));
+  const grants = await grantsCard(me, "Grants", name, review.digest);
+  return h(
+    "div",
+    { class: "columns" },
+    h("div", { class: "stack" }, grants, body),
+    h("div", { class: "stack" }, aside),
+  );
 }
 
 export async function pluginView({ me, query }) {

@@ -36,9 +36,13 @@ function columns(me) {
 
 export async function pluginsView({ me }) {
   const plugins = await get("plugins");
-  const advice = me.admin ? ["Add one with ", code("sandboxer plugin install SOURCE"), "."] : "An administrator installs them.";
+  const advice = me.admin
+    ? ["Add one with ", code("sandboxer plugin install SOURCE"), "."]
+    : "An administrator installs them.";
   return [
-    heading("Plugins", { about: "Each runs in a sandbox of its own. Open one to review it and see its grants." }),
+    heading("Plugins", {
+      about: "Each runs in a sandbox of its own. Open one to review it and see its grants.",
+    }),
     panel(plugins.length ? table("Plugins", columns(me), plugins) : empty("No plugins", advice)),
   ];
 }

@@ -10,7 +10,13 @@ const WITHHELD = {
 };
 
 function hook(it) {
-  const marks = [it.dialect, it.type, it.timeout && `${it.timeout} s`, it.background && "in the background", !it.enabled && "switched off"];
+  const marks = [
+    it.dialect,
+    it.type,
+    it.timeout && `${it.timeout} s`,
+    it.background && "in the background",
+    !it.enabled && "switched off",
+  ];
   return h(
     "div",
     { class: "entry" },
@@ -29,7 +35,10 @@ function hook(it) {
 /** Those that run something come one by one; the rest by kind. */
 function uncontained(parts) {
   const running = parts.filter((part) => part.detail);
-  const kinds = Map.groupBy(parts.filter((part) => !part.detail), (part) => part.kind);
+  const kinds = Map.groupBy(
+    parts.filter((part) => !part.detail),
+    (part) => part.kind,
+  );
   const entry = (title, content) => h("div", { class: "entry" }, h("strong", {}, title), content);
   return card("Not contained", [
     note("warn", "sandboxer doesn't run these. If an agent loads them, they act with your account."),
@@ -40,7 +49,10 @@ function uncontained(parts) {
   ]);
 }
 
-const requirement = ({ kind, name, file }) => [code(name), muted([kind, file ?? WITHHELD[kind]].filter(Boolean).join(", "))];
+const requirement = ({ kind, name, file }) => [
+  code(name),
+  muted([kind, file ?? WITHHELD[kind]].filter(Boolean).join(", ")),
+];
 
 function option(it) {
   const marks = [it.is_set ? "set" : "not set", it.required && "required", it.sensitive && "sensitive"];
@@ -72,6 +84,10 @@ export function reviewCards(review) {
       review.not_contained.length > 0 && uncontained(review.not_contained),
       listCard("Hooks", review.hooks, hook) || card("Hooks", empty("It has no hooks")),
     ],
-    [card("About", about(review)), listCard("Requirements", review.requirements, requirement), listCard("Options", review.options, option)],
+    [
+      card("About", about(review)),
+      listCard("Requirements", review.requirements, requirement),
+      listCard("Options", review.options, option),
+    ],
   ];
 }

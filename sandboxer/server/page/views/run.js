@@ -5,7 +5,22 @@ import { fill, h, patch } from "../lib/dom.js";
 import { follow } from "../lib/feed.js";
 import { duration, fullTime } from "../lib/format.js";
 import { address } from "../lib/navigation.js";
-import { badge, block, card, code, empty, facts, heading, listCard, muted, note, panel, problem, statusBadge, time } from "../lib/parts.js";
+import {
+  badge,
+  block,
+  card,
+  code,
+  empty,
+  facts,
+  heading,
+  listCard,
+  muted,
+  note,
+  panel,
+  problem,
+  statusBadge,
+  time,
+} from "../lib/parts.js";
 import { outputCard } from "./output.js";
 import { policyFacts } from "./policy.js";
 import { payloadCard, sharingCard } from "./sharing.js";
@@ -28,7 +43,11 @@ function details(run) {
 }
 
 function connection({ host, port, allowed, reason }) {
-  return [allowed ? badge("Allowed", "good") : badge("Refused", "bad"), code(`${host}:${port}`), reason && muted(reason)];
+  return [
+    allowed ? badge("Allowed", "good") : badge("Refused", "bad"),
+    code(`${host}:${port}`),
+    reason && muted(reason),
+  ];
 }
 
 function effects(run) {
@@ -42,7 +61,11 @@ function effects(run) {
 }
 
 function silence(run) {
-  if (run.withheld) return empty("This run isn't shared", `Ask ${run.owner} to share it, to see its output and instructions.`);
+  if (run.withheld)
+    return empty(
+      "This run isn't shared",
+      `Ask ${run.owner} to share it, to see its output and instructions.`,
+    );
   if (run.stdout || run.stderr) return null;
   return empty(run.status === "running" ? "No output so far" : "It printed nothing");
 }

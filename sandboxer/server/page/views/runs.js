@@ -7,20 +7,34 @@ import { follow } from "../lib/feed.js";
 import { count, duration, lastPart } from "../lib/format.js";
 import { liveTable } from "../lib/live-table.js";
 import { address, runAddress } from "../lib/navigation.js";
-import { badge, code, empty, heading, hookLink, loading, panel, problem, statusBadge, time } from "../lib/parts.js";
+import {
+  badge,
+  code,
+  empty,
+  heading,
+  hookLink,
+  loading,
+  panel,
+  problem,
+  statusBadge,
+  time,
+} from "../lib/parts.js";
 import { filterBar } from "./filters.js";
 
 const PAGE_SIZE = 50;
 
 function effects(run) {
-  const refused = run.refused.length + run.dropped.length + run.connections.filter((it) => !it.allowed).length;
+  const refused =
+    run.refused.length + run.dropped.length + run.connections.filter((it) => !it.allowed).length;
   const all = [
     refused > 0 && `${refused} refused`,
     run.changed.length > 0 && `${count(run.changed.length, "file")} changed`,
     run.instructions.length > 0 && count(run.instructions.length, "instruction"),
   ].filter(Boolean);
   const more = all.length > 1 && ` +${all.length - 1}`;
-  return all.length > 0 && h("span", { class: refused ? "tag warn" : "tag", title: all.join(", ") }, all[0], more);
+  return (
+    all.length > 0 && h("span", { class: refused ? "tag warn" : "tag", title: all.join(", ") }, all[0], more)
+  );
 }
 
 function columns(me) {
@@ -41,12 +55,20 @@ function columns(me) {
 function nothing(query) {
   if (query.before) return empty("No older runs");
   if (Object.values(query).some(Boolean)) return empty("No runs match", "New ones that do will appear here.");
-  return empty("No runs yet", "They appear here as hooks run. Try ", code("sandboxer fire SessionStart"), " in a project.");
+  return empty(
+    "No runs yet",
+    "They appear here as hooks run. Try ",
+    code("sandboxer fire SessionStart"),
+    " in a project.",
+  );
 }
 
 function pages(runs, query) {
   const link = (label, before) => h("a", { class: "button", href: address({ ...query, before }) }, label);
-  return [query.before && link("Latest runs"), runs.length >= PAGE_SIZE && link("Older runs", runs.at(-1).id)].filter(Boolean);
+  return [
+    query.before && link("Latest runs"),
+    runs.length >= PAGE_SIZE && link("Older runs", runs.at(-1).id),
+  ].filter(Boolean);
 }
 
 /** The table, with what stands in for it while there are no rows. */

@@ -33,7 +33,10 @@ export function sharingCard(run, me) {
     hint("Fires the same event at your own checkout."),
   );
   const mayReplay = me.role !== "viewer" && !run.withheld;
-  return card("Share", h("div", { class: "stack padded" }, link, mayShare && shareSwitch(run), mayReplay && replay));
+  return card(
+    "Share",
+    h("div", { class: "stack padded" }, link, mayShare && shareSwitch(run), mayReplay && replay),
+  );
 }
 
 /** The payload may be large, so it is fetched when the card is opened. */

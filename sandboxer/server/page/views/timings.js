@@ -10,10 +10,19 @@ import { filterBar } from "./filters.js";
 import { plot } from "./plot.js";
 
 const PLOTTED = 8;
-const PERIODS = [["1", "Last hour"], ["24", "Last 24 hours"], ["168", "Last 7 days"], ["720", "Last 30 days"]];
+const PERIODS = [
+  ["1", "Last hour"],
+  ["24", "Last 24 hours"],
+  ["168", "Last 7 days"],
+  ["720", "Last 30 days"],
+];
 
 function columns(filters) {
-  const ms = (title, key, more = "") => ({ title, class: `number ${more}`, cell: (row) => duration(row[key]) });
+  const ms = (title, key, more = "") => ({
+    title,
+    class: `number ${more}`,
+    cell: (row) => duration(row[key]),
+  });
   const runs = ({ source, event }) => address({ ...filters, hours: null, source, event });
   return [
     { title: "Hook", cell: (row) => hookLink(runs(row), row.hook) },
@@ -34,10 +43,21 @@ function plots(timings) {
       .slice(0, PLOTTED)
       .map((row) => ({ name: row.source, label: shortCommand(row.hook), ...measure(row) }));
   const figure = (title, rows, legend) =>
-    card(title, h("div", { class: "padded" }, plot(`${title}, by hook. The table below has the figures.`, rows)), legend);
+    card(
+      title,
+      h("div", { class: "padded" }, plot(`${title}, by hook. The table below has the figures.`, rows)),
+      legend,
+    );
   const total = (row) => ({ value: row.total_ms, caption: duration(row.total_ms) });
   const each = (row) => ({ value: row.median_ms, reach: row.p95_ms, caption: duration(row.median_ms) });
-  const legend = h("small", { class: "legend" }, h("i", { class: "value" }), "median", h("i", { class: "reach" }), "95% of runs");
+  const legend = h(
+    "small",
+    { class: "legend" },
+    h("i", { class: "value" }),
+    "median",
+    h("i", { class: "reach" }),
+    "95% of runs",
+  );
   return h(
     "div",
     { class: "halves" },
@@ -47,7 +67,8 @@ function plots(timings) {
 }
 
 function report(timings, filters) {
-  if (!timings.length) return panel(empty("No runs in this period", "Choose a longer one, or fewer filters."));
+  if (!timings.length)
+    return panel(empty("No runs in this period", "Choose a longer one, or fewer filters."));
   return [plots(timings), panel(table("Timings", columns(filters), timings))];
 }
 
@@ -60,6 +81,14 @@ export async function timingsView(page) {
     const content = await get("timings", filters).then((timings) => report(timings, filters), problem);
     if (latest === filters) fill(results, content);
   };
-  const bar = await filterBar(page, apply, field("Period", select("hours", PERIODS, page.query.hours ?? "24")));
-  return [heading("Timings", { about: "Which hooks slow the turn, over the period's latest 5,000 runs." }), bar, results];
+  const bar = await filterBar(
+    page,
+    apply,
+    field("Period", select("hours", PERIODS, page.query.hours ?? "24")),
+  );
+  return [
+    heading("Timings", { about: "Which hooks slow the turn, over the period's latest 5,000 runs." }),
+    bar,
+    results,
+  ];
 }
