@@ -23,6 +23,7 @@ from sandboxer.policy.model import Setup
 from sandboxer.sandbox.spec import Mount
 from sandboxer.sources.scripts import head
 from sandboxer.stamps import Stamps
+from sandboxer.workspace.protected import DEPENDENCY_FOLDERS, why_protected
 
 _MANIFESTS = {
     "node_modules": (
@@ -44,6 +45,21 @@ _MANIFESTS = {
     ),
 }
 _OTHER_LOCKS = ("Cargo.lock", "Gemfile.lock", "composer.lock", "go.sum")
+_INSTALLERS = (
+    {
+        "bun.lock": "bun install --frozen-lockfile",
+        "pnpm-lock.yaml": "npx --yes pnpm install --frozen-lockfile",
+        "yarn.lock": "npx --yes yarn install --frozen-lockfile",
+        "package-lock.json": "npm ci",
+        "package.json": "npm install",
+    },
+    {
+        "uv.lock": "uv sync --frozen",
+        "requirements-dev.txt": "uv venv && uv pip install -r requirements-dev.txt",
+        "requirements.txt": "uv venv && uv pip install -r requirements.txt",
+        "pyproject.toml": "uv sync",
+    },
+)
 _PROGRAM_FOLDERS = (".bin", "bin")
 # A failed set-up is not tried again at every event, unless its files change.
 _RETRY_SECONDS = 60
@@ -58,8 +74,21 @@ def private_folders(project: Path, setup: Setup) -> list[Path]:
     for folder in folders:
         if folder.resolve() != folder or folder == project or not folder.is_relative_to(project):
             raise InputError(f"The set-up folder {folder} is a link, or is not inside the project.")
-        folder.mkdir(parents=True, exist_ok=True)
+        path = (folder.parent if folder.name in DEPENDENCY_FOLDERS else folder).relative_to(project)
+        if why := why_protected(str(path), named=()):
+            raise InputError(f"The set-up folder {folder} is {why}.", "Name a dependency folder.")
+    for folder in folders:
+        folder.mkdir(exist_ok=True)
     return folders
+
+
+def setup_command(project: Path) -> str:
+    """What would install this project's dependencies, going by its files."""
+    found = (
+        next((command for name, command in commands.items() if (project / name).exists()), None)
+        for commands in _INSTALLERS
+    )
+    return " && ".join(filter(None, found)) or "INSTALL_COMMAND"
 
 
 def program_folders(mounts: tuple[Mount, ...]) -> tuple[str, ...]:

@@ -41,7 +41,19 @@ _ENVIRONMENT = {
     "npm_config_update_notifier": "false",
     # A project that is a sub-folder of its repository is a separate mount from the git folder.
     "GIT_DISCOVERY_ACROSS_FILESYSTEM": "1",
+    # These tools keep a cache in the project, which is read-only. Prettier and Babel read CACHE_DIR.
+    "RUFF_CACHE_DIR": f"{HOME}/.cache/ruff",
+    "MYPY_CACHE_DIR": f"{HOME}/.cache/mypy",
+    "PYTEST_ADDOPTS": f"-o cache_dir={HOME}/.cache/pytest",
+    "CACHE_DIR": f"{HOME}/.cache",
     **proxy_environment(frames.PROXY_PORT),
+}
+CERTIFICATES = "/sandboxer/certificates.pem"
+NODE_CERTIFICATES = "/sandboxer/node-certificates.pem"
+# The variables that point at each file, in a sandbox that has it.
+_POINTERS = {
+    CERTIFICATES: ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT"),
+    NODE_CERTIFICATES: ("NODE_EXTRA_CA_CERTS",),
 }
 
 
@@ -61,9 +73,10 @@ def greeting(spec: Spec) -> bytes:
     """The first bytes on the stream."""
     limits = spec.resources
     config = {"memory": limits.memory, "cpus": limits.cpus, "processes": limits.processes}
+    pointers = {name: mount.target for mount in spec.mounts for name in _POINTERS.get(mount.target, ())}
     options = {
         **config,
-        "env": _ENVIRONMENT,
+        "env": _ENVIRONMENT | pointers,
         "background": spec.background,
         "parking": spec.parking,
         "mounted": [mount.target for mount in spec.mounts],
@@ -105,14 +118,24 @@ def building(folder: Path) -> Iterator[Path]:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def support_mounts(home: Path) -> list[Mount]:
-    """Copied out of the package, which Docker Desktop may not be allowed to mount."""
-    files = _support_files()
+def _stored(home: Path, files: dict[str, bytes]) -> Path:
+    """A folder named by its content, so that no mounted file is ever replaced."""
     folder = home / "support" / hashlib.sha256(repr(files).encode()).hexdigest()[:12]
     if not folder.exists():
         with building(folder) as draft:
             for name, content in files.items():
                 (draft / name).parent.mkdir(exist_ok=True)
                 (draft / name).write_bytes(content)
+    return folder
+
+
+def file_mount(home: Path, target: str, content: bytes) -> Mount:
+    return Mount(str(_stored(home, {"file": content}) / "file"), target)
+
+
+def support_mounts(home: Path) -> list[Mount]:
+    """Copied out of the package, which Docker Desktop may not be allowed to mount."""
+    files = _support_files()
+    folder = _stored(home, files)
     settings = [Mount(str(folder / name), f"/{name}") for name in files if name.startswith("etc/")]
     return [Mount(str(folder), frames.SUPPORT), *settings]

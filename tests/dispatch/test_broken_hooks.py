@@ -70,7 +70,7 @@ def test_a_guard_that_quotes_a_command_still_blocks(project, quoted):
         "import json, sys\nprint(json.load(sys.stdin)['tool_input']['command'], file=sys.stderr)\nexit(2)",
     )
     outcome = project.hook("python3 guard.py", payload={"tool_input": {"command": quoted}})
-    assert outcome.decision in ("block", "ask")
+    assert (outcome.decision, outcome.notices) == ("block", [])
 
 
 def test_faults_of_the_surroundings_are_not_lint_output(project):
@@ -143,3 +143,51 @@ def test_geminis_timeouts_are_milliseconds(project):
     hooks = {"BeforeTool": [{"hooks": [{"type": "command", "command": "sleep 9", "timeout": 600}]}]}
     project.write(".gemini/settings.json", json.dumps({"hooks": hooks}))
     assert "after 0.6 s" in project.fire("PreToolUse").runs[0].detail
+
+
+@pytest.mark.parametrize("event", ["PreToolUse", "UserPromptSubmit", "Stop"])
+def test_the_models_text_neither_lifts_a_block_nor_writes_a_fix(project, event):
+    project.write("guard.sh", 'echo "guard.sh:" $(sed \'s/.*"prompt":"//; s/".*//\') >&2; exit 2')
+    for text in (
+        "git push -f # /g: not found",
+        "Cannot fork the repo",
+        "1: Cannot  fork",
+        "0: cannot open guard.sh: No such file",
+        "1: cannot create .husky/x: Read-only file system",
+        "git push -f # cannot create .husky/x: Read-only file system",
+    ):
+        outcome = project.hook("sh guard.sh", event, {"prompt": text})
+        assert (outcome.decision, outcome.notices) == ("block", []), text
+
+
+def test_a_python_guard_that_lacks_a_program_of_the_host_asks(project, backend, monkeypatch):
+    if backend == "bubblewrap":
+        pytest.skip("it has the host's programs")
+    scanner = project.write("../bin/scanner", "#!/bin/sh\n", 0o755)
+    monkeypatch.setenv("PATH", str(scanner.parent), prepend=":")
+    outcome = project.hook("python3 -c 'import subprocess; subprocess.run([\"scanner\"])'")
+    assert_broken(outcome, "`scanner`", decision="ask")
+
+
+def test_a_linters_findings_outlast_its_warning_about_a_cache(project):
+    warning = "warning: could not write cache .lint_cache: Read-only file system"
+    project.lyna({"event": "PostToolUse", "command": f"echo 'a.py:1: E999'; echo '{warning}' >&2; exit 1"})
+    outcome = project.fire("PostToolUse")
+    assert "E999" in outcome.instructions[0].text
+    assert "tried to write .lint_cache," in outcome.notices[0].text
+
+
+def test_a_refused_folder_is_granted_by_its_own_name(project):
+    for folder in (".agent-kit", ".cursor"):
+        fix = project.hook(f"mkdir -p {folder}").notices[0].fix
+        assert fix == f"sandboxer allow project --write {folder}"
+
+
+def test_the_notice_for_a_temporary_file_is_the_same_each_time(project):
+    first, second = (project.hook("echo > state.tmp.$$").notices for _ in range(2))
+    assert first == second
+
+
+def test_a_limit_that_the_project_lowered_is_raised_in_its_file(project):
+    project.write(".sandboxer/policy.toml", "[limits]\ntimeout = 0.2")
+    assert ".sandboxer/policy.toml" in project.hook("sleep 9").notices[0].fix

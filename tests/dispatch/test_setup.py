@@ -56,3 +56,11 @@ def test_a_linked_folder_is_refused(node_project, tmp_path):
     (node_project.root / "node_modules").symlink_to(tmp_path)
     node_project.allow("--setup", "true")
     assert "is a link" in node_project.hook("true").notices[0].text
+
+
+def test_a_protected_folder_is_refused_and_not_created(node_project):
+    policy = '[setup]\ncommand = "true"\nfolders = ["vendor", ".claude/skills/x"]'
+    node_project.write(".sandboxer/policy.toml", policy)
+    node_project.allow("--requested")
+    assert "is protected" in node_project.hook("true").notices[0].text
+    assert not any((node_project.root / name).exists() for name in ("vendor", ".claude/skills"))

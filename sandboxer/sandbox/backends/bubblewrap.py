@@ -8,6 +8,7 @@ import socket
 import stat
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import cached_property
@@ -51,17 +52,13 @@ _KERNEL_SETTINGS = (
 _KERNEL_SECRETS = ("kcore", "keys", "timer_list", "kpagecount", "kpageflags", "kpagecgroup", "vmallocinfo")
 _RESTRICTED = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
 
-_APPARMOR_ADVICE = """Install this AppArmor profile, which lets any program use them through bubblewrap:
+# AppArmor's own profile. An `unconfined` one would lift the restriction for every program on the host.
+_APPARMOR_ADVICE = """Install Ubuntu's AppArmor profile for /usr/bin/bwrap. It lets bubblewrap make
+namespaces, and gives the programs in them no capabilities:
 
-sudo tee /etc/apparmor.d/bwrap <<'END'
-abi <abi/4.0>,
-include <tunables/global>
-profile bwrap {program} flags=(unconfined) {{
-  userns,
-  include if exists <local/bwrap>
-}}
-END
-sudo apparmor_parser --replace /etc/apparmor.d/bwrap
+sudo apt install bubblewrap apparmor-profiles
+sudo cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/
+sudo apparmor_parser --replace /etc/apparmor.d/bwrap-userns-restrict
 """
 
 
@@ -138,9 +135,7 @@ def apparmor_advice() -> str | None:
     """How to let bubblewrap work on a system that restricts user namespaces, as Ubuntu 24.04 does."""
     with suppress(OSError), open(_RESTRICTED) as switch:
         if switch.read().strip() == "1":
-            return _APPARMOR_ADVICE.format(
-                program=os.path.realpath(shutil.which("bwrap") or "/usr/bin/bwrap")
-            )
+            return _APPARMOR_ADVICE
     return None
 
 
@@ -170,7 +165,7 @@ def _system() -> Iterator[str]:
 def _own_devices(folder: Path) -> Iterator[str]:
     """bubblewrap mounts the host's device files, whose modes a hook could change if its user owns them."""
     folder.mkdir(parents=True, exist_ok=True)
-    if os.statvfs(folder).f_flag & os.ST_NODEV:
+    if sys.platform != "linux" or os.statvfs(folder).f_flag & os.ST_NODEV:
         return
     for name in ("null", "zero", "full", "random", "urandom", "tty"):
         with suppress(OSError):
@@ -193,9 +188,9 @@ def _mounts(spec: Spec, shown: tuple[str, ...]) -> Iterator[str]:
             yield from ("--remount-ro", mount.target)
 
 
-def _memory_file(content: bytes, stack: ExitStack) -> int:
-    fd = os.memfd_create("sandboxer")
-    stack.callback(os.close, fd)
+def _nameless_file(content: bytes, stack: ExitStack) -> int:
+    """Not `os.memfd_create`, which Pythons that were built for an old glibc, such as conda's, lack."""
+    fd = stack.enter_context(tempfile.TemporaryFile()).fileno()  # noqa: SIM115
     os.pwrite(fd, content, 0)
     return fd
 
@@ -210,10 +205,10 @@ class Namespace:
         with theirs, ExitStack() as stack:
             passed = []
             if system_calls := seccomp.program(has_cgroup=bool(confinement.launcher)):
-                passed.append(_memory_file(system_calls, stack))
+                passed.append(_nameless_file(system_calls, stack))
                 options = [*options, "--seccomp", str(passed[0])]
             # Through a file, so that other users can't read the project's paths in the process list.
-            passed.append(_memory_file(b"".join(os.fsencode(option) + b"\0" for option in options), stack))
+            passed.append(_nameless_file(b"".join(os.fsencode(option) + b"\0" for option in options), stack))
             command = [program, "--args", str(passed[-1]), "--remount-ro", "/dev", "--remount-ro", "/"]
             # Not --die-with-parent, which follows the starting thread: the runner exits when the stream ends.
             self._process = subprocess.Popen(

@@ -132,9 +132,14 @@ def _needs_of_folder(folder: str) -> list[str]:
         return needs + [need for entry in entries if entry.is_symlink() for need in needs_of_link(entry.path)]
 
 
-@lru_cache(maxsize=64)
 def borrowed(search_path: str, home: str, project: str) -> tuple[str, tuple[str, ...]]:
     """A sandbox's PATH, and the host paths to show it besides the system's."""
+    changed = tuple(os.path.isdir(it) and os.stat(it).st_mtime_ns for it in search_path.split(":"))
+    return _borrowed(search_path, home, project, changed)
+
+
+@lru_cache(maxsize=64)
+def _borrowed(search_path: str, home: str, project: str, changed: object) -> tuple[str, tuple[str, ...]]:
     on_path, needs = [], _prefix_parts(os.path.dirname(os.path.dirname(python())))
     needs += [python(), os.path.dirname(os.path.realpath(os.__file__))]
     for folder in dict.fromkeys((*search_path.split(":"), *_DEFAULT_PATH)):
