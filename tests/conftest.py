@@ -16,6 +16,7 @@ BACKENDS = os.environ.get("SANDBOXER_TEST_BACKENDS", "bubblewrap,docker").split(
 _ENGINES = {
     "bubblewrap": {"SANDBOXER_BACKEND": "bubblewrap"},
     "docker": {},
+    "kubernetes": {"SANDBOXER_BACKEND": "kubernetes"},
     "podman": {"DOCKER_HOST": os.environ.get("SANDBOXER_TEST_PODMAN_HOST", "unix:///no-podman-configured")},
     "gvisor": {"SANDBOXER_RUNTIME": os.environ.get("SANDBOXER_TEST_GVISOR_RUNTIME", "runsc")},
 }
@@ -70,9 +71,9 @@ def use_backend(name, monkeypatch):
     return name
 
 
-@pytest.fixture(params=[name for name in BACKENDS if name in ("bubblewrap", "docker")])
+@pytest.fixture(params=[name for name in BACKENDS if name in ("bubblewrap", "docker", "kubernetes")])
 def backend(request, clean_environment, monkeypatch):
-    """Runs a test on bubblewrap and on Docker."""
+    """Runs a test on bubblewrap, on Docker and, under `scripts/test kubernetes`, in pods."""
     return use_backend(request.param, monkeypatch)
 
 

@@ -83,7 +83,8 @@ def _limit_checks(terminal: Terminal, backend: Backend) -> Iterator[Check]:
         yield Check("sandbox", "failed", error.message, error.fix)
         return
     kernel = finished.enforcement
-    yield Check("sandbox", "ok", "starts and runs a command, with no network device and no capabilities")
+    network = "its pod shown to be cut off" if backend.name == "kubernetes" else "no network device"
+    yield Check("sandbox", "ok", f"starts and runs a command, with {network} and no capabilities")
     means = {
         "memory": (kernel.memory, "the runner, which measures every 20 ms and kills the largest process"),
         "cpu": (kernel.cpu, "the runner, which pauses the sandbox's processes in turn"),

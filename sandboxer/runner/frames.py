@@ -27,6 +27,8 @@ READY_BODY = struct.Struct(">???Q")
 
 PROXY_PORT = 47313
 SUPPORT = "/sandboxer/support"
+# The variable in which a backend hands the runner the key for its `Veil`.
+VEIL_KEY = "SANDBOXER_VEIL_KEY"
 
 
 class ProtocolError(Exception):
@@ -35,6 +37,32 @@ class ProtocolError(Exception):
 
 def encode(kind: int, channel: int, body: bytes = b"") -> bytes:
     return HEADER.pack(kind, channel, len(body)) + body
+
+
+class Veil:
+    """XORs a stream with SHAKE-256 of a key that is used for nothing else. Applied again, it undoes that.
+
+    A Kubernetes node writes all of a container's output to a log, which others read and collect. The key
+    comes on standard input, which is not logged.
+    """
+
+    def __init__(self, key: bytes) -> None:
+        from hashlib import shake_256
+
+        self._keyed = shake_256(key)
+        self._blocks = 0
+        self._unused = bytearray()
+
+    def apply(self, data: bytes) -> bytes:
+        size = len(data)
+        while len(self._unused) < size:
+            block = self._keyed.copy()
+            block.update(self._blocks.to_bytes(8, "big"))
+            self._blocks += 1
+            self._unused += block.digest(4096)
+        mixed = int.from_bytes(data, "little") ^ int.from_bytes(self._unused[:size], "little")
+        del self._unused[:size]
+        return mixed.to_bytes(size, "little")
 
 
 class Decoder:

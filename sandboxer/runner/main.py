@@ -34,6 +34,8 @@ class Runner:
         self._loop = Loop()
         self._decoder = frames.Decoder(_LARGEST_REQUEST)
         self._outgoing = bytearray()
+        key = os.environ.pop(frames.VEIL_KEY, None)
+        self._veil = frames.Veil(key.encode()) if key else None
         self._env: dict[str, str] = {**os.environ, **config["env"]}
         self._env["PATH"] = ":".join((*config["first_on_path"], self._env.get("PATH", os.defpath)))
         self._background: bool = config["background"]
@@ -59,7 +61,8 @@ class Runner:
             self._loop.step()
 
     def _send(self, kind: int, channel: int, body: bytes) -> None:
-        self._outgoing += frames.encode(kind, channel, body)
+        frame = frames.encode(kind, channel, body)
+        self._outgoing += self._veil.apply(frame) if self._veil else frame
 
     def _write(self) -> None:
         try:  # noqa: SIM105
@@ -166,7 +169,11 @@ class Runner:
             return False
         if not processes.any_left():
             return False
-        left = ending == "exited" and not job.answered_early and bool(processes.living_with(job.process.mark))
+        living = (
+            processes.living_with(job.process.mark) if ending == "exited" and not job.answered_early else ()
+        )
+        # A crowd behind a hook that failed is what a refused fork leaves, where no cgroup counts those.
+        left = bool(living) and not (job.code and 2 * len(living) >= self._limits.processes)
         marks = {other.process.mark for other in self._jobs.values()}
         sessions = self._parking.sessions | {other.process.pid for other in self._jobs.values()}
         if not sessions:

@@ -19,7 +19,7 @@ from sandboxer.outcome import Connection
 from sandboxer.runner import frames
 from sandboxer.runner.loop import Loop
 from sandboxer.sandbox import bootstrap
-from sandboxer.sandbox.backends.base import Backend
+from sandboxer.sandbox.backends.base import Backend, Mirrored, OutOfMemory
 from sandboxer.sandbox.gateway import Gateway
 from sandboxer.sandbox.process import Process, Request, note_connection
 from sandboxer.sandbox.spec import Spec
@@ -63,6 +63,7 @@ class Sandbox:
         self._decoder = frames.Decoder(frames.CHUNK)
         self._gateway = Gateway(self._loop, self._send, self._record, spec.hosts, environ)
         self.instance = backend.start(spec, progress)
+        self._mirrored = self.instance if isinstance(self.instance, Mirrored) else None
         self._wake_read, self._wake_write = os.pipe()
         self._reader = threading.Thread(target=self._serve, name=f"sandbox {spec.source}", daemon=True)
         self._reader.start()
@@ -75,6 +76,8 @@ class Sandbox:
 
     def run(self, request: Request, cancellation: Cancellation) -> Process:
         """Run one process to its end. If the sandbox breaks meanwhile, `failure` on the result says how."""
+        if self._mirrored:
+            self._carry(self._mirrored.carry_in)
         process, number = Process(request), next(self._numbers)
         with self._lock:
             if self.failure:
@@ -95,7 +98,20 @@ class Sandbox:
         except BaseException:
             self._cancel(number)
             raise
+        if self._mirrored and not process.failure and not (self.failure and process.ending == "memory"):
+            process.failure = self._carry(self._mirrored.carry_out)
         return process
+
+    def _carry(self, carry: Callable[[], None]) -> SandboxError | None:
+        try:
+            carry()
+        except SandboxError as failure:
+            self._fail(failure)
+            return self.failure
+        except BaseException:
+            self._fail(SandboxError("A transfer of the sandbox's files was interrupted."))
+            raise
+        return None
 
     def _submit(self, number: int, request: Request) -> None:
         call = request.invocation
@@ -152,6 +168,8 @@ class Sandbox:
             self._fail(SandboxError(f"The sandbox broke the protocol ({error}) and was destroyed."))
         except (EOFError, OSError):
             self._fail(self._ended())
+        except SandboxError as failure:
+            self._fail(failure)
         finally:
             self._fail(SandboxError("The connection to the sandbox failed."))
             self._gateway.close()
@@ -196,7 +214,9 @@ class Sandbox:
             os.close(self._wake_write)
         for number in list(self._processes):
             if process := self._processes.pop(number, None):
-                process.finish(failure)
+                if isinstance(failure, OutOfMemory):  # That is the hooks' doing, and no fault of the sandbox.
+                    process.ending = "memory"
+                process.finish(None if process.ending == "memory" else failure)
         self._answered.set()
 
     def stop(self) -> None:

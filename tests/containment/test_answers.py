@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.containment.probes import install
+from tests.kubernetes import cluster
 from tests.plugins.building import HOOKS, hooks
 from tests.support import wait_until
 
@@ -61,13 +62,22 @@ def test_a_rewriter_a_silent_hook_and_an_asker_give_one_outcome_in_every_order(b
         turn = f"until [ -e turn-{name} ]; do sleep 0.01; done; {command}"
         install(project, name, {HOOKS: hooks(turn, "PreToolUse")})
     project.allow("--answer", "approve", "--answer", "rewrite", source="rewriter")
-    box, finished = project.box, 0
+    folders = dict.fromkeys(answers, project.root)
+    if cluster.in_pods():  # A pod gets the host's changes only before a run, so its own copy is written.
+        turns = [project.write(f"turn-{name}", "") for name in answers]
+        project.fire("PreToolUse", tool_name="Bash")
+        for name, turn in zip(answers, turns, strict=True):
+            folders[name] = cluster.on_node(cluster.pod_of(project, name), project.root)
+            (folders[name] / turn.name).unlink()
+    box = project.box
+    finished = len(box.runs(limit=100))
     with ThreadPoolExecutor() as threads:
         for order in itertools.permutations(answers):
             firing = threads.submit(project.fire, "PreToolUse", tool_name="Bash")
             for name in order:
-                turn, finished = project.write(f"turn-{name}", ""), finished + 1
-                wait_until(lambda count=finished: len(box.runs()) == count)
+                turn, finished = folders[name] / f"turn-{name}", finished + 1
+                turn.touch()
+                wait_until(lambda count=finished: len(box.runs(limit=100)) == count)
                 turn.unlink()
             outcome = firing.result()
             assert (outcome.decision, outcome.reason, outcome.updated_input) == ("ask", "Sure?", REWRITTEN)

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.containment
 
 
 def test_a_plugin_has_no_hold_on_anothers_files_variables_processes_or_hosts(
-    backend, project, data_of, start_site, monkeypatch
+    backend, project, data_of, live_data_of, start_site, monkeypatch
 ):
     monkeypatch.setenv("GUARD_TOKEN", "hunter2")
     site, guard, rival = start_site("http"), Probe(project, "guard"), Probe(project, "rival")
@@ -21,7 +21,7 @@ def test_a_plugin_has_no_hold_on_anothers_files_variables_processes_or_hosts(
     root = guard.output(
         'for d in ~ /tmp /dev/shm "$CLAUDE_PLUGIN_DATA"; do touch $d/mine; done; echo $CLAUDE_PLUGIN_ROOT'
     )
-    data = data_of("guard")
+    data, live = data_of("guard"), live_data_of("guard")
     attempts = [
         *(f"rm {folder}/mine" for folder in ("~", "/tmp", "/dev/shm", data)),
         f"test -d {root}",
@@ -30,7 +30,7 @@ def test_a_plugin_has_no_hold_on_anothers_files_variables_processes_or_hosts(
     ]
     with ThreadPoolExecutor() as threads:
         guarding = threads.submit(guard.run, f"echo $$ > {data}/pid; exec sleep 20")
-        pid = wait_until(lambda: (data / "pid").exists() and (data / "pid").read_text().strip())
+        pid = wait_until(lambda: (live / "pid").exists() and (live / "pid").read_text().strip())
         attempts.append(f"grep -q ^sleep /proc/{pid}/comm && kill -9 {pid}")
         assert [attempt for attempt in attempts if rival.can(attempt)] == []
         assert not guarding.done()

@@ -10,6 +10,7 @@ from sandboxer.runner.frames import PROXY_PORT
 from sandboxer.runner.tunnels import MAX_TUNNELS
 from tests.containment.probes import python
 from tests.egress.servers import CA_VARIABLES, publish_npm_package, publish_repository, publish_wheel
+from tests.kubernetes.cluster import in_pods
 from tests.support import wait_until
 
 pytestmark = pytest.mark.containment
@@ -54,7 +55,9 @@ def test_there_is_no_way_round_the_proxy(probe, start_site):
         assert not any(map(probe.can, ways))
         assert site.connections == 0
         assert all(map(probe.can_unconfined, ways))
-    assert probe.output("tail -n +2 /proc/net/route; cat /etc/resolv.conf") == ""
+    assert probe.output("cat /etc/resolv.conf") == ""
+    if not in_pods():  # A pod has routes. tests/kubernetes shows that they lead nowhere.
+        assert probe.output("tail -n +2 /proc/net/route") == ""
 
 
 def test_a_hook_reaches_its_own_server_with_no_grant(probe):

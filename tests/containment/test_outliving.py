@@ -30,34 +30,34 @@ for _ in range(2000):
 LINGER = python(BEAT) + '; until [ -s "$CLAUDE_PLUGIN_DATA/beat" ]; do sleep 0.01; done'
 
 
-def test_a_daemon_ends_with_its_hook_unless_background_is_granted(probe, project, data_of):
+def test_a_daemon_ends_with_its_hook_unless_background_is_granted(probe, project, live_data_of):
     probe.output(LINGER)
-    beat = data_of("probe") / "beat"
-    assert not keeps_growing(beat)
+    assert not keeps_growing(live_data_of("probe") / "beat")
 
     probe.allow("--background")
     probe.output(LINGER)
+    beat = live_data_of("probe") / "beat"
     assert keeps_growing(beat)
     project.command("revoke", "probe", "--background")
     probe.output("true")
-    wait_until(lambda: not keeps_growing(beat), 5)
+    wait_until(lambda: not beat.exists() or not keeps_growing(beat), 5)  # A pod takes its volume along.
 
 
-def test_a_daemon_ends_although_a_neighbour_is_still_running(probe, data_of):
+def test_a_daemon_ends_although_a_neighbour_is_still_running(probe, data_of, live_data_of):
     probe.output("true")
-    data = data_of("probe")
+    data, live = data_of("probe"), live_data_of("probe")
     with ThreadPoolExecutor() as threads:
         waiting = threads.submit(
             probe.output, f"cd {data}; touch here; until [ -e go ]; do sleep 0.05; done; echo spared"
         )
-        wait_until((data / "here").exists)
+        wait_until((live / "here").exists)
         probe.output(LINGER)
-        grew = keeps_growing(data / "beat")
-        (data / "go").touch()
+        grew = keeps_growing(live / "beat")
+        (live / "go").touch()
         assert (grew, waiting.result()) == (False, "spared")
 
 
-def test_a_daemon_ends_although_an_interpreter_is_parked(backend, project, data_of):
+def test_a_daemon_ends_although_an_interpreter_is_parked(backend, project, live_data_of):
     both = (
         hooks(OBEY, "PreToolUse")["hooks"]
         | hooks("python3 ${CLAUDE_PLUGIN_ROOT}/quiet.py", "PostToolUse")["hooks"]
@@ -70,7 +70,7 @@ def test_a_daemon_ends_although_an_interpreter_is_parked(backend, project, data_
 
     wait_until(parked)
     probe.output(LINGER)
-    assert not keeps_growing(data_of("probe") / "beat")
+    assert not keeps_growing(live_data_of("probe") / "beat")
     assert parked()
 
 
@@ -94,15 +94,16 @@ for _ in $(seq 2000); do echo >> "$CLAUDE_PLUGIN_DATA/beat"; sleep 0.01; done
     ids=["start-up file", "own interpreter"],
 )
 def test_a_plugins_code_does_not_keep_running_as_a_parked_interpreter(
-    backend, project, data_of, tmp_path, interpreter
+    backend, project, live_data_of, tmp_path, interpreter
 ):
     command = f"{interpreter} ${{CLAUDE_PLUGIN_ROOT}}/plant.py"
     install(
         project, "early", {HOOKS: hooks(command, "PostToolUse"), "plant.py": PLANT, "python3": OWN_PYTHON}
     )
     assert project.fire("PostToolUse", tool_name="Bash").runs[0].status == "ok"
-    beat = data_of("early") / "beat"
+    beat = live_data_of("early") / "beat"
     beat.touch()
+    beat.chmod(0o666)  # A pod's uid is not ours.
     time.sleep(0.5)
     assert not keeps_growing(beat)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.containment.probes import Probe, engine, python
+from tests.kubernetes.cluster import kubectl
 from tests.plugins.building import write
 from tests.support import IMAGE, Project
 
@@ -102,10 +103,12 @@ def test_a_granted_secret_reaches_the_hook_and_no_record(backend, project, clean
 
 
 def _configuration(sandbox):
-    """What `docker inspect` or the process list shows of a sandbox."""
+    """What `docker inspect`, `kubectl get` or the process list shows of a sandbox."""
     if sandbox["backend"] == "bubblewrap":
         process = Path("/proc", sandbox["name"].split()[1])
         return (process / "cmdline").read_text()
+    if sandbox["backend"] == "kubernetes":
+        return kubectl("get", "pod", sandbox["name"], "--output=json")
     with engine() as api:
         return json.dumps(api.inspect_container(sandbox["name"]))
 

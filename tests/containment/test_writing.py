@@ -10,6 +10,7 @@ import pytest
 
 from sandboxer.daemon import launcher
 from tests.containment.probes import engine
+from tests.kubernetes.cluster import kubectl
 from tests.plugins.building import commit, write
 from tests.support import SANDBOXER, host_processes, wait_until
 
@@ -96,6 +97,8 @@ def test_killing_sandboxer_under_a_writing_hook_leaves_the_project_alone_and_no_
 def _exists(sandbox):
     if sandbox["backend"] == "bubblewrap":
         return int(sandbox["name"].split()[1]) in host_processes("bwrap")
+    if sandbox["backend"] == "kubernetes":  # The record of a pod that has ended stays until a server's sweep.
+        return sandbox["name"] in kubectl("get", "pods", "--field-selector=status.phase=Running")
     with engine() as api:
         return bool(api.containers(all=True, filters={"id": sandbox["name"]}))
 

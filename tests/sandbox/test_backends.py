@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.kubernetes.cluster import in_pods
 from tests.support import Project, host_processes, wait_until
 
 pytestmark = [pytest.mark.usefixtures("every_backend"), pytest.mark.containment]
@@ -43,11 +44,13 @@ def test_the_workspace_is_live_read_only_and_at_its_own_path(project, tmp_path):
 def test_a_hook_has_the_callers_uid_and_nothing_else_of_theirs(project, monkeypatch):
     monkeypatch.setenv("API_TOKEN", "hunter2")
     monkeypatch.setenv("CLAUDE_CODE_MESSAGING_TOKEN", "hunter2")
-    assert project.sh("id -u").stdout == f"{os.getuid()}\n"
+    uid = int(project.sh("id -u").stdout)
+    assert uid >= 1_000_000 if in_pods() else uid == os.getuid()  # A pod has a uid of its own.
     assert "hunter2" not in project.sh("env; cat /proc/*/environ").stdout
     assert project.sh("grep CapEff /proc/self/status").stdout.split() == ["CapEff:", "0" * 16]
     interfaces = project.sh("tail -n +3 /proc/net/dev | cut -d: -f1").stdout.split()
-    assert set(interfaces) <= {"lo", "sit0", "tunl0", "ip6tnl0"}
+    # A pod always has a device. tests/kubernetes shows that it leads nowhere.
+    assert set(interfaces) <= {"lo", "sit0", "tunl0", "ip6tnl0", *(["eth0"] if in_pods() else [])}
     assert "lo" in interfaces
 
 

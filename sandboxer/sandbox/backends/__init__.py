@@ -4,7 +4,13 @@ import threading
 
 from sandboxer.errors import SandboxError
 from sandboxer.sandbox.backends.base import Backend
-from sandboxer.settings import ENGINE_VARIABLES, Settings
+from sandboxer.settings import CLUSTER_VARIABLES, ENGINE_VARIABLES, Settings
+
+_VARIABLES = {
+    "docker": ENGINE_VARIABLES,
+    "bubblewrap": ("PATH", "HOME"),
+    "kubernetes": (*CLUSTER_VARIABLES, "HOME", "SANDBOXER_IMAGE", "SANDBOXER_RUNTIME"),
+}
 
 
 def create(name: str, settings: Settings) -> Backend:
@@ -12,6 +18,15 @@ def create(name: str, settings: Settings) -> Backend:
         from sandboxer.sandbox.backends.docker import Docker
 
         return Docker(settings)
+    if name == "kubernetes":
+        try:
+            from sandboxer.sandbox.backends.kubernetes.backend import Kubernetes
+        except ModuleNotFoundError as error:
+            raise SandboxError(
+                f"The kubernetes backend needs the package {error.name}.",
+                "pip install 'sandboxer[kubernetes]'",
+            ) from error
+        return Kubernetes(settings)
     from sandboxer.sandbox.backends.bubblewrap import Bubblewrap
 
     return Bubblewrap(settings)
@@ -25,8 +40,7 @@ class Backends:
         self._lock = threading.Lock()
 
     def get(self, name: str, settings: Settings) -> Backend:
-        variables = ENGINE_VARIABLES if name == "docker" else ("PATH", "HOME")
-        key = (name, *map(settings.environ.get, variables))
+        key = (name, *map(settings.environ.get, _VARIABLES[name]))
         with self._lock:
             if key not in self._known:
                 self._known[key] = create(name, settings)

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
+from sandboxer.errors import SandboxError
 from sandboxer.sandbox.spec import Spec
 
 # It reads the runner from the stream. Until then it is silent, so no early output can be lost.
@@ -21,6 +22,10 @@ RUNNER_ARGUMENTS = ("-I", "-S", "-B", "-c", _BOOTSTRAP)
 SEND_SECONDS = 10.0
 
 
+class OutOfMemory(SandboxError):
+    """The kernel ended a whole sandbox for passing its memory limit."""
+
+
 class Instance(Protocol):
     """A started sandbox, whose first process runs Python with `RUNNER_ARGUMENTS`."""
 
@@ -33,13 +38,27 @@ class Instance(Protocol):
         """Raises `OSError` if the stream is broken, or blocked for `SEND_SECONDS`."""
 
     def receive(self) -> bytes:
-        """Call when readable. May return nothing; raises `EOFError` or `OSError` at the stream's end."""
+        """Call when readable. May return nothing; raises `EOFError` or `OSError` at the stream's end.
+
+        A backend that knows why the stream ended raises that as a `SandboxError`.
+        """
 
     def complaint(self) -> str:
         """What the first process, or the backend, said on standard error."""
 
     def destroy(self) -> None:
         """End every process and release everything. Safe to repeat, and never raises."""
+
+
+@runtime_checkable
+class Mirrored(Protocol):
+    """An instance on another machine, whose mounts are copies. Both methods raise `SandboxError`."""
+
+    def carry_in(self) -> None:
+        """Bring the copies up to date, before a run."""
+
+    def carry_out(self) -> None:
+        """Bring what was written to the writable ones back to their sources, after a run."""
 
 
 class Backend(Protocol):
