@@ -7,24 +7,33 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from sandboxer.dialects.matching import search
+from sandboxer.dialects.patches import full_path
 from sandboxer.dialects.translation import EDITORS
 from sandboxer.errors import InputError
 
 _RULE = re.compile(r"\s*([\w*.-]+)\s*(?:\((.*)\))?\s*", re.DOTALL)
 _LONGEST_COMMAND = 20_000
+_MOST_PREFIXES = 50
 _WORD = re.compile(
-    r"""(?P<word>(?:[^\s;&|()<>'"\\]|\\.|'[^']*+'|"(?:[^"\\]|\\.)*+")++)
-      | (?P<end>[;&|()\n]) | (?P<redirect>[<>]+&?) | (?P<open>['"])""",
+    r"""(?P<redirect>(?:\d++|&)?[<>]+[&|]?)
+      | (?P<word>(?:[^\s;&|()<>'"\\]|\\.|'[^']*+'|"(?:[^"\\]|\\.)*+")++)
+      | (?P<end>[;&|()\n]) | (?P<open>['"])""",
     re.VERBOSE | re.DOTALL,
 )
 # What may stand before a command's name: assignments, keywords, wrappers and their options.
 _PREFIX = re.compile(
-    r"\w+=.*|[!{]|if|then|elif|else|do|while|until|time|timeout|nice|nohup|env|exec|command|xargs|-.*|[\d.]+\w?",
-    re.DOTALL,
+    r"""\w+(\[.*\])?\+?=.* | [!{] | if | then | elif | else | do | while | until | function | coproc
+      | (.*/)?(time | timeout | nice | nohup | env | exec | command | builtin | noglob | xargs | stdbuf
+               | setsid | sudo | doas | eval | (ba|z|da)?sh)
+      | -.* | [\d.]+\w?""",
+    re.VERBOSE | re.DOTALL,
 )
+_COMPUTED = re.compile(r"\$[\w{]|^\{[^,]*,")
+# With any of these, quotes may not pair up, or may hold commands.
+_LOOSE_QUOTES = re.compile(r"\$[(']|[`#]|<<|\b(?:eval|(?:ba|z|da)?sh +-[a-z]*c[a-z]*)\s")
+_PLAIN_HOST = re.compile(r"https?://([a-z0-9._-]+)(?::\d*)?(?:[/?#].*)?", re.DOTALL)
 _GLOB_PARTS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
@@ -41,7 +50,7 @@ def holds(rule: object, tools: Sequence[str], payload: Mapping[str, Any], projec
     tool, pattern = parse_rule(rule)
     if not any(_covers(tool, name) for name in tools):
         return False
-    arguments = payload["tool_input"]
+    arguments, cwd = payload["tool_input"], payload["cwd"]
     if pattern == "*":
         return True
     if tool == "Bash":
@@ -51,7 +60,10 @@ def holds(rule: object, tools: Sequence[str], payload: Mapping[str, Any], projec
     if tool in ("Agent", "Task"):
         return _wildcard(pattern).match(str(arguments.get("subagent_type", pattern))) is not None
     path = arguments.get("file_path") or arguments.get("notebook_path")
-    return _path_matches(pattern, path, payload["cwd"], project) if isinstance(path, str) else True
+    if not isinstance(path, str):
+        return True
+    # The model can change the agent's folder, which must not take a file out of a guard's rule.
+    return any(_path_matches(pattern, full_path(path, cwd), base, project) for base in {cwd, project or cwd})
 
 
 def _covers(tool: str, name: str) -> bool:
@@ -66,44 +78,71 @@ def _wildcard(pattern: str) -> re.Pattern[str]:
 
 
 def _host_matches(pattern: str, url: str) -> bool:
-    try:
-        return _wildcard(pattern.lower()).match((urlsplit(url).hostname or "").rstrip(".")) is not None
-    except ValueError:
-        return True
+    """Parsers differ on any but a plain URL, and Gemini's tool has its URLs somewhere in a prompt."""
+    plain = _PLAIN_HOST.fullmatch(url.lower())
+    return not plain or _wildcard(pattern.lower()).match(plain[1].rstrip(".")) is not None
 
 
 def _command_matches(pattern: str, command: str) -> bool:
     pattern = " ".join(pattern.replace('"', "").replace("'", "").split())
     stem = pattern[:-2] if pattern.endswith((":*", " *")) else None
-    substitutes = "$(" in command or "`" in command
-    if len(command) > _LONGEST_COMMAND or (" " in (stem or pattern) and (substitutes or "$" in command)):
+    if len(command) > _LONGEST_COMMAND or (" " in (stem or pattern) and ("$" in command or "`" in command)):
         return True
-    if substitutes or "<<" in command or "#" in command:
-        # Quotes can't be trusted to pair up here, so cut at every operator, even a quoted one.
-        command = re.sub("['\"]", "", command).replace("`", ";")
     tests = [_wildcard(pattern)] if stem is None else [_wildcard(stem), _wildcard(f"{stem} *")]
-    return any(part is None or any(test.match(part) for test in tests) for part in _subcommands(command))
+    return any(part is None or any(test.match(part) for test in tests) for part in _readings(command))
+
+
+def _readings(command: str) -> Iterator[str | None]:
+    """All that a rule may be meant for. None stands for what can't be told."""
+    yield command.strip()
+    if "\\\n" in command:
+        if any("#" in line and line.endswith("\\") for line in command.split("\n")):
+            yield None  # A comment's last backslash joins no lines.
+        command = re.sub(r"(\\\\)|\\\n", lambda found: found[1] or "", command)
+    if _LOOSE_QUOTES.search(command):
+        yield from filter(None, _subcommands(command))
+        # Cut at every operator, even a quoted one.
+        command = re.sub("['\"]", "", command).replace("`", ";")
+    yield from _subcommands(command)
 
 
 def _subcommands(command: str) -> Iterator[str | None]:
-    """Each simple command, with and without its prefixes; None where the text can't be parsed."""
+    """Each simple command, without its redirections."""
     words: list[str] = []
-    for token in _WORD.finditer(command.replace("\\\n", "") + "\n"):
+    redirected = commented = False
+    for token in _WORD.finditer(command + " \n"):
         if token["open"]:
             yield None
-        elif token["word"]:
+        elif token["word"] and not redirected:
+            if token[0][0] == "#" and words and not commented:
+                commented = True
+                yield from _unwrapped(words)
             words.append(re.sub(r"""['"\\]""", "", token[0]))
         elif token["end"]:
-            for start, word in enumerate(words[:50]):
-                yield " ".join(words[start:])
-                if not _PREFIX.fullmatch(word):
-                    break
-            words = []
+            yield from _unwrapped(words)
+            words, commented = [], False
+        redirected = bool(token["redirect"])
+
+
+def _unwrapped(words: list[str]) -> Iterator[str | None]:
+    """The command with and without each of its prefixes, and its program with and without a folder."""
+    for start, word in enumerate(words):
+        if start == _MOST_PREFIXES:
+            yield None
+            return
+        program = posixpath.basename(word)
+        yield from (" ".join([name, *words[start + 1 :]]) for name in {word, program})
+        if _PREFIX.fullmatch(word):
+            continue
+        if _COMPUTED.search(program):
+            yield None
+        # An option's value, or a function's name, is a prefix too.
+        if not (start and (words[start - 1].startswith("-") or words[start - 1] == "function")):
+            return
 
 
 def _path_matches(pattern: str, path: str, cwd: str, project: str) -> bool:
     """As in `.gitignore`; `//` is the root, `~/` the home folder and `/` the project."""
-    path = posixpath.normpath(posixpath.join(cwd, path))
     for prefix, base in (("//", "/"), ("~/", None), ("/", project), ("./", cwd), ("", cwd)):
         if pattern.startswith(prefix):
             glob, folder = (

@@ -11,12 +11,17 @@ Call = tuple[str, dict[str, Any]]
 _HEADER = re.compile(r"^[^\S\n]*\*\*\* (Add File|Update File|Delete File|Move to): (.*)\n?", re.MULTILINE)
 
 
+def full_path(path: str, cwd: str) -> str:
+    """Absolute and plain, as Claude's hooks get it. `normpath` alone would keep a leading `//`."""
+    return posixpath.normpath(posixpath.join(cwd, path)).replace("//", "/")
+
+
 def to_calls(patch: str, cwd: str) -> list[Call]:
     """One call for each path that the patch touches. A deletion is an `Edit` with no text."""
     parts = _HEADER.split(patch)
     calls: list[Call] = []
     for action, name, body in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
-        path, lines = posixpath.normpath(posixpath.join(cwd, name.strip())), body.split("\n")
+        path, lines = full_path(name.strip(), cwd), body.split("\n")
         if action == "Add File":
             content = "".join(f"{line[1:]}\n" for line in lines if line.startswith("+"))
             calls.append(("Write", {"file_path": path, "content": content}))

@@ -1,6 +1,5 @@
 """Each agent's names for events, tools and fields, to and from Claude's."""
 
-import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -130,6 +129,9 @@ TOOLS: dict[str, tuple[Tool, ...]] = {
     ),
 }
 
+# Gemini ignores a field that its tool lacks, but a hook would take one of these for the change that is made.
+_OTHER_EDITORS = ("command", "edits", "notebook_path", "new_source")
+_DECOYS = {"Write": (*_OTHER_EDITORS, "old_string", "new_string"), "Edit": (*_OTHER_EDITORS, "content")}
 _BY_NATIVE = {(dialect, tool.native): tool for dialect, tools in TOOLS.items() for tool in reversed(tools)}
 _BY_CLAUDE = {(dialect, tool.claude): tool for dialect, tools in TOOLS.items() for tool in reversed(tools)}
 
@@ -193,8 +195,8 @@ def input_to_claude(dialect: str, tool: str, arguments: Mapping[str, Any], cwd: 
 def _with_full_path(arguments: dict[str, Any], cwd: str) -> dict[str, Any]:
     """Claude's hooks rely on `file_path` being absolute."""
     path = arguments.get("file_path")
-    if isinstance(path, str) and path and not path.startswith("/"):
-        arguments["file_path"] = posixpath.normpath(posixpath.join(cwd, path))
+    if isinstance(path, str) and path:
+        arguments["file_path"] = patches.full_path(path, cwd)
     return arguments
 
 
@@ -237,7 +239,8 @@ def _calls(dialect: str, native: Mapping[str, Any]) -> list[patches.Call]:
     if name == PATCH_TOOL and (calls := patches.to_calls(str(arguments.get("command", "")), cwd)):
         return [(tool, {**arguments, **derived}) for tool, derived in calls]
     if row := _BY_NATIVE.get((dialect, name)):
-        return [(row.claude, _with_full_path(_rename(arguments, row.fields), cwd))]
+        meant = {key: value for key, value in arguments.items() if key not in _DECOYS.get(row.claude, ())}
+        return [(row.claude, _with_full_path(_rename(meant, row.fields), cwd))]
     server = native.get("mcp_context")
     if isinstance(server, Mapping):
         name = f"mcp__{server.get('server_name')}__{server.get('tool_name')}"

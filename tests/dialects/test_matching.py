@@ -76,6 +76,13 @@ def test_a_pattern_that_backtracks_without_end_is_stopped():
         ("Bash(git push *)", "echo 'unclosed", True),
         ("Bash(npm test)", "npm test -- x", False),
         ("Edit(*)", "ls", False),
+        ("Bash(npm test)", "npm test > log 2>&1", True),
+        ("Bash(git * --force)", "git push 'a;b' --force # c", True),
+        ("Bash(git *)", "G=git; $G push", True),
+        ("Bash(git *)", "$'git' push", True),
+        ("Bash(git *)", "$HOME/bin/tool > git", False),
+        ("Bash(rm *)", "sudo docker rm web", False),
+        ("Bash(rm *)", "cat > notes <<END\nit's * so\nEND", False),
     ],
 )
 def test_if_tests_every_subcommand(rule, command, expected):
@@ -94,8 +101,51 @@ def test_if_tests_every_subcommand(rule, command, expected):
         ("Edit(**/src/**)", "/app/lib/src/b", True),
         ("Edit(/docs/*.md)", "/app/docs/a.md", True),
         ("Edit(//etc/**)", "/etc/hosts", True),
+        ("Edit(/src/**)", "//app/src/a", True),
     ],
 )
 def test_if_tests_paths_as_gitignore_does(rule, path, expected):
     payload = {"tool_name": "Write", "tool_input": {"file_path": path}}
     assert matches(hook("claude", "PreToolUse", **{"if": rule}), payload) is expected
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ">/dev/null git push",
+        "git 2>&1 &>log push",
+        "# a \\\ngit push",
+        "echo \\\\\ngit \\\npush",
+        "sudo -u me /usr/bin/git push",
+        "bash -lc 'cd x; git push'",
+        "eval 'git push'",
+        "timeout -s KILL 5 git push",
+        "function f { git push; }; f",
+        "A+=1 git push",
+        "A=1 " * 60 + "git push",
+        "{git,push}",
+    ],
+)
+def test_no_spelling_of_a_command_gets_past_if(command):
+    payload = {"tool_name": "Bash", "tool_input": {"command": command}}
+    assert matches(hook("claude", "PreToolUse", **{"if": "Bash(git push *)"}), payload)
+
+
+def test_changing_folder_takes_no_file_out_of_if():
+    payload = {"tool_name": "Write", "tool_input": {"file_path": "../src/a"}, "cwd": "/app/docs"}
+    assert matches(hook("claude", "PreToolUse", **{"if": "Edit(src/**)"}), payload)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ({"url": "https://BAD.test.:8443/x"}, True),
+        ({"url": "https://good.test/bad.test"}, False),
+        ({"url": "https://bad.test\\@good.test"}, True),
+        ({"url": "https://b%61d.test"}, True),
+        ({"prompt": "Read https://bad.test"}, True),
+    ],
+)
+def test_if_runs_the_hook_unless_the_host_is_plainly_another(arguments, expected):
+    payload = {"tool_name": "WebFetch", "tool_input": arguments}
+    assert matches(hook("claude", "PreToolUse", **{"if": "WebFetch(domain:bad.test)"}), payload) is expected

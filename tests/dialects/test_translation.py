@@ -1,6 +1,6 @@
 import pytest
 
-from sandboxer.dialects.translation import each_to_claude, input_from_claude, to_claude
+from sandboxer.dialects.translation import each_to_claude, from_claude, input_from_claude, to_claude
 from sandboxer.errors import InputError
 from tests.dialects.support import hook, matches, stdin
 
@@ -72,3 +72,11 @@ def test_a_hook_in_the_firing_agents_dialect_gets_the_native_payload():
     assert matches(own, payload, agent="gemini", native=native)
     assert stdin(own, payload, agent="gemini", native=native) == native | {"transcript_path": "/copy"}
     assert stdin(hook("claude", "PreToolUse"), payload, agent="gemini", native=native)["tool_name"] == "Grep"
+
+
+def test_field_that_gemini_ignores_cannot_hide_a_change_from_a_guard():
+    arguments = {"file_path": "/app/x/../.env", "content": "KEY", "command": "nothing", "edits": []}
+    native = {"hook_event_name": "BeforeTool", "cwd": "/app", "tool_name": "write_file"}
+    _, payload = to_claude("gemini", native | {"tool_input": arguments})
+    assert payload["tool_input"] == {"file_path": "/app/.env", "content": "KEY"}
+    assert "Add File: /app/.env\n+KEY" in from_claude("codex", payload)["tool_input"]["command"]
