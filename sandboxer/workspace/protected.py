@@ -49,9 +49,11 @@ _agent_settings = re.compile(
     r"""(settings|config|hooks|mcp|environment|cli|permissions|launch|scheduled_tasks)
         [^/]*\.(jsonc?|toml|ya?ml)
     | hooks | commands | agents | skills | plugins | rules | prompts | extensions | policies | output-styles
-    | workflows | worktrees | \.env | system\.md | sandbox[^/]* | [^/]*\.(sh|bash|zsh|py|[cm]?[jt]s|ps1)""",
+    | workflows | worktrees | \.env | system\.md | sandbox[^/]* | bin | scripts""",
     re.VERBOSE,
 ).fullmatch
+# Settings name scripts anywhere in the folder, as hooks or a status line, and the agent runs them.
+_script = re.compile(r".*\.(sh|bash|zsh|fish|py|[cm]?[jt]s|rb|pl|php|ps1)", re.DOTALL).fullmatch
 # An allow list: git also takes commands from places such as a rebase's to-do list.
 _git_data = re.compile(
     r"""index | packed-refs | ([a-z_]+_)?head | auto_merge | [a-z]+_(edit)?msg
@@ -87,7 +89,7 @@ def why_protected(path: str, named: Container[str] | None = None) -> str | None:
         inside = parts[depth:]
         if part == ".git" and inside and not _git_data("/".join(inside)):
             return "protected: git obeys it"
-        if part != ".git" and inside and _agent_settings(inside[0]):
+        if part != ".git" and inside and (_agent_settings(inside[0]) or _script(inside[-1])):
             return "protected: it holds an agent's settings"
         if named is not None and "/".join(parts[:depth]) not in named:
             return f"protected: only a grant that names {part} opens it"

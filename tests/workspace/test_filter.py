@@ -135,3 +135,9 @@ def test_endless_nesting_and_odd_names_are_survived(project):
     ran = project.hook(view, f"mkdir -p {'d/' * 1500}; touch \"$(printf 'bad\\377')\"")
     assert (ran.changed, len(ran.refused)) == (["bad\\xff"], 1)
     assert os.listdir(project.copy_of(view)) == project.listing() == ["bad\udcff"]
+
+
+def test_naming_an_agent_folder_opens_no_script_at_any_depth(project):
+    project.write(".claude/helpers/guard.cjs", "mine")
+    script = "cd .claude; mkdir bin state; echo x | tee helpers/guard.cjs bin/lint state/count.json"
+    assert project.hook(project.access(".claude"), script).changed == [".claude/state/count.json"]
