@@ -3,10 +3,13 @@
 The agent's own copy is switched off last, in one step. Until then it runs the hooks, and sandboxer does not.
 """
 
+import glob
+import hashlib
 import json
 import os
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
+from itertools import count
 from pathlib import Path
 
 from sandboxer.agents.editors import Editor, edit
@@ -26,6 +29,7 @@ from sandboxer.plugins.tree import digest_of
 from sandboxer.sources.files import handler_key
 
 _INSTALL_NOTE = ".gemini-extension-install.json"
+_KEPT = ".kept-"
 
 
 def why_not(connection: Connection, plugin: NativePlugin) -> str | None:
@@ -52,6 +56,23 @@ def _set_aside(connection: Connection, taken: TakenPlugin) -> Path:
     return connection.file.parent / "sandboxer-originals" / taken.id
 
 
+def _keep(folder: Path, original: Path) -> None:
+    """An extension's folder may hold the user's own work, so one that is in the way is never deleted."""
+    places = (original.with_name(f"{original.name}{_KEPT}{number}") for number in count(1))
+    folder.rename(next(place for place in places if not os.path.lexists(place)))
+
+
+def kept_folders(connection: Connection, taken: TakenPlugin) -> list[Path]:
+    """The versions of an extension that were in the way of another."""
+    return sorted(_set_aside(connection, taken).parent.glob(f"{glob.escape(taken.id)}{_KEPT}*"))
+
+
+def _stamp(folder: Path) -> str:
+    files = (path for path in sorted(folder.rglob("*")) if not path.is_dir() and path.suffix != ".pyc")
+    listing = [(str(it.relative_to(folder)), it.lstat().st_size, it.lstat().st_mtime_ns) for it in files]
+    return hashlib.sha256(ascii(listing).encode()).hexdigest()
+
+
 def _copy_id(taken: TakenPlugin) -> str:
     return f"{taken.id.partition('@')[0]}@{MARKETPLACE}"
 
@@ -69,20 +90,31 @@ def take_over(
         remove_tree(draft)
         draft.parent.mkdir(exist_ok=True)
         left_out = copy_without_commands(native.root, draft.resolve())
+        (draft / _INSTALL_NOTE).unlink(missing_ok=True)  # Or Gemini's update would bring the hooks back.
         with installer.staged(Origin(str(native.root)), name) as staged:
             plugin = _as_the_agent_has_it(connection, installer, staged, native)
             present = _is_installed(installer, plugin, native)
             taken = next((it for it in record.plugins if it.id == native.id), None)
             if not taken:
                 record.plugins.append(taken := TakenPlugin(id=native.id, name=name, installed=not present))
-            taken.left_out = left_out
+            taken.left_out, taken.copy_stamp = left_out, _stamp(draft)
             connection.save(record)
             if not present:
                 installer.install(plugin, None)
         _register(connection, taken, native, draft)
+        if connection.agent is GEMINI:
+            _follow(installer, name, _copy_folder(connection, taken), _set_aside(connection, taken))
     finally:
         remove_tree(draft)
     return taken
+
+
+def _follow(installer: Installer, name: str, old: Path, new: Path) -> None:
+    """A plugin's source moves with the original. An update from the copy would drop every hook."""
+    row = installer.plugins.table.find(name)
+    if row and row.record["origin"]["location"] == str(old.resolve()):
+        origin = asdict(Origin(str(new.resolve())))
+        installer.edit(name, lambda row: replace(row, record={**row.record, "origin": origin}))
 
 
 def _as_the_agent_has_it(
@@ -120,10 +152,10 @@ def _register(connection: Connection, taken: TakenPlugin, native: NativePlugin, 
     copy = _copy_folder(connection, taken)
     copy.parent.mkdir(parents=True, exist_ok=True)
     if connection.agent is GEMINI:
-        (draft / _INSTALL_NOTE).unlink(missing_ok=True)  # Or an update would bring the hooks back.
         original = _set_aside(connection, taken)
         original.parent.mkdir(exist_ok=True)
-        remove_tree(original)
+        if os.path.lexists(original):
+            _keep(original, original)
         copy.rename(original)
         draft.rename(copy)
         return
@@ -163,17 +195,12 @@ def _drop(editor: Editor, section: str, key: str) -> None:
         editor.delete((section, key) if len(editor.data[section]) > 1 else (section,))
 
 
-def give_back(connection: Connection, taken: TakenPlugin) -> None:
+def give_back(connection: Connection, installer: Installer, taken: TakenPlugin) -> None:
     """The original is left as enabled or disabled as the user has left the copy."""
     copy, copy_id = _copy_folder(connection, taken), _copy_id(taken)
     if connection.agent is GEMINI:
-        if os.path.lexists(original := _set_aside(connection, taken)):
-            if (copy / _INSTALL_NOTE).exists():  # The user has installed it afresh.
-                remove_tree(original)
-            else:
-                remove_tree(copy)
-                original.rename(copy)
-        _remove_if_empty(original.parent)
+        _restore_extension(copy, _set_aside(connection, taken), taken.copy_stamp)
+        _follow(installer, taken.name, _set_aside(connection, taken), copy)
         return
     if connection.agent is CODEX:
         with edit(connection.file.with_name("config.toml")) as editor:
@@ -192,6 +219,17 @@ def give_back(connection: Connection, taken: TakenPlugin) -> None:
         if member(editor.data, "plugins", copy_id):
             editor.delete(("plugins", copy_id))
     remove_tree(copy)
+
+
+def _restore_extension(copy: Path, original: Path, stamp: str) -> None:
+    if os.path.lexists(original) and (copy / _INSTALL_NOTE).exists():  # The user has installed it afresh.
+        _keep(original, original)
+    elif os.path.lexists(original):
+        if os.path.lexists(copy) and _stamp(copy) != stamp:
+            _keep(copy, original)
+        remove_tree(copy)
+        original.rename(copy)
+    _remove_if_empty(original.parent)
 
 
 def forget_marketplace(connection: Connection) -> None:

@@ -46,6 +46,8 @@ class TakenPlugin(BaseModel):
     """Whether taking it over installed it in sandboxer."""
     left_out: list[str] = []
     """The files whose front matter had command hooks, which now run nowhere."""
+    copy_stamp: str = ""
+    """Tells whether the user has since changed the agent's copy."""
 
 
 class Record(BaseModel):

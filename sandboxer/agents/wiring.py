@@ -1,5 +1,6 @@
 """The entries by which an agent calls `sandboxer hook`."""
 
+import json
 import os
 import shlex
 import sys
@@ -70,6 +71,11 @@ def wired(document: object) -> Iterator[tuple[str, int, int, dict[str, Any]]]:
         arguments = handler["args"] if isinstance(handler.get("args"), list) else []
         if calls_sandboxer(" ".join(map(str, (handler.get("command"), *arguments)))):
             yield event, group, index, handler
+
+
+def described(document: object) -> list[str]:
+    """A line for each of sandboxer's entries."""
+    return [f"{event}: {json.dumps(it, ensure_ascii=False)}" for event, _, _, it in wired(document)]
 
 
 def is_wired(connection: Connection) -> bool:

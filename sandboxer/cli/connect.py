@@ -1,6 +1,5 @@
 """`sandboxer connect` and `disconnect`."""
 
-import difflib
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -100,9 +99,10 @@ def _confirm_wiring(terminal: Terminal, connection: Connection, root: Path | Non
     if editor.text == before:
         terminal.say(f"{path} is up to date.")
         return
-    # With no lines of context: the settings may hold secrets.
-    lines = difflib.unified_diff(before.splitlines(), editor.text.splitlines(), str(path), str(path), n=0)
-    terminal.say("\n".join(line.rstrip() for line in lines))
+    # No diff of the text: a line that only gains a comma may hold a secret.
+    old, new = (wiring.described(it) for it in (JsonEditor(before, str(path)).data, editor.data))
+    lines = [*(f"- {it}" for it in old if it not in new), *(f"+ {it}" for it in new if it not in old)]
+    terminal.say("\n".join([f"sandboxer's entries in {path}:", *lines]))
     if not terminal.confirm(f"Make this change to {path}?", yes=yes):
         raise InputError("Nothing was changed.")
 
@@ -190,7 +190,11 @@ def disconnect(
         while record.moves:
             move = record.moves[-1]
             stayed = moving.give_back(move)
-            terminal.say(f"Gave back the hooks of {move.source}.")
+            if move.source.exists():
+                terminal.say(f"Gave back the hooks of {move.source}.")
+            else:
+                fix = "If the project has moved, put the hooks in its .sandboxer/hooks back by hand."
+                terminal.notice(Notice(source=agent, text=f"{move.source} is no longer there.", fix=fix))
             record.moves.pop()
             connection.save(record)
             if stayed and all(other.target != move.target for other in record.moves):
@@ -207,10 +211,13 @@ def disconnect(
 
 
 def _give_back(terminal: Terminal, connection: Connection, taken: TakenPlugin) -> None:
-    adoption.give_back(connection, taken)
-    terminal.say(f"Gave back the plugin {taken.id}.")
     installer = Installer(terminal.store, terminal.settings)
-    if not taken.installed or not installer.plugins.table.find(taken.name):
+    adoption.give_back(connection, installer, taken)
+    terminal.say(f"Gave back the plugin {taken.id}.")
+    for folder in adoption.kept_folders(connection, taken):
+        terminal.notice(Notice(source=taken.name, text=f"Another version of it was kept in {folder}."))
+    row = installer.plugins.table.find(taken.name)
+    if not taken.installed or not row or row.system:
         return
     for other in _connections(terminal):
         record = other.load() if other.agent is not connection.agent else None

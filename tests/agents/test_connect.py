@@ -199,3 +199,63 @@ def test_doctor_lists_what_runs_on_the_host_and_what_switches_sandboxer_off(proj
     for text in ("Stop `echo user`", "plugin zoo@shop", "skills/x/SKILL.md", "switches off all of Claude"):
         assert text in report
     assert "echo user" not in succeed(project, "diagnostics").stdout
+
+
+def test_connect_shows_nothing_of_the_other_settings(project, home):
+    write(home / ".claude/settings.json", {"env": {"TOKEN": "hunter2"}, "apiKeyHelper": "echo hunter2"})
+    shown = succeed(project, "connect", "claude", "--yes").stdout
+    assert "hook claude PreToolUse" in shown
+    assert "hunter2" not in shown
+
+
+@pytest.fixture
+def extension(project, home):
+    """One of Gemini CLI's, written by its user and taken over."""
+    folder = home / ".gemini/extensions/zoo"
+    write(folder / "gemini-extension.json", {"name": "zoo", "version": "1"})
+    write(folder / "hooks/hooks.json", hooks(BeforeTool="echo guard"))
+    write(folder / "GEMINI.md", "First.")
+    succeed(project, "connect", "gemini", "--yes", "--take-over")
+    return folder
+
+
+def test_untouched_copy_of_an_extension_leaves_no_trace(project, home, extension):
+    succeed(project, "disconnect", "gemini")
+    assert os.listdir(home / ".gemini") == ["extensions"]
+    assert "echo guard" in (extension / "hooks/hooks.json").read_text()
+
+
+def test_edit_to_the_copy_of_an_extension_outlasts_disconnect(project, home, extension):
+    write(extension / "GEMINI.md", "A week's work.")
+    told = succeed(project, "disconnect", "gemini").stderr
+    (kept,) = [path for path, data in files_in(home).items() if data == b"A week's work."]
+    assert str(kept.parent) in told
+
+
+def test_second_take_over_deletes_no_original(project, home, extension):
+    write(extension / "hooks/hooks.json", hooks(BeforeTool="echo guard"))
+    write(extension / "GEMINI.md", "Second.")
+    succeed(project, "connect", "gemini", "--yes", "--take-over")
+    succeed(project, "disconnect", "gemini")
+    assert (extension / "GEMINI.md").read_text() == "Second."
+    assert b"First." in files_in(home).values()
+
+
+def test_update_of_a_taken_extension_keeps_its_hooks(project, extension):
+    succeed(project, "plugin", "update", "zoo", "--yes")
+    assert "echo guard" in succeed(project, "plugin", "show", "zoo").stdout
+
+
+def test_system_plugin_does_not_hold_up_disconnect(project, home, extension):
+    succeed(project, "plugin", "configure", "zoo", "--system")
+    succeed(project, "disconnect", "gemini")
+    assert "zoo" in succeed(project, "plugin", "list").stdout
+
+
+def test_disconnect_says_that_a_moved_project_got_nothing_back(project, tmp_path):
+    write(tmp_path / "old/.claude/settings.json", hooks(Stop="echo old"))
+    succeed(project, "connect", "claude", "--yes", "--take-over", "--project", tmp_path / "old")
+    (tmp_path / "old").rename(tmp_path / "new")
+    result = succeed(project, "disconnect", "claude")
+    assert "Gave back" not in result.stdout
+    assert ".sandboxer/hooks" in result.stderr
