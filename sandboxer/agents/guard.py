@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from sandboxer import locations
-from sandboxer.agents.commands import Command, simple_commands
+from sandboxer.agents.commands import Command, TooIntricate, simple_commands
 from sandboxer.agents.profiles import AGENTS
 from sandboxer.dialects.patches import edits, to_calls
 from sandboxer.dialects.translation import EDITORS
@@ -115,6 +115,8 @@ class _Inspection:
     settings: Settings
     places: _Places
     cwd: str
+    room: int = 2 * _LONGEST_COMMAND
+    """For the characters of all paths, which each `cd` can make longer."""
 
     def of_call(self, tool: str, arguments: Mapping[str, Any]) -> Iterator[str]:
         if tool in EDITORS:
@@ -123,7 +125,11 @@ class _Inspection:
         elif isinstance(command := arguments.get("command"), str):
             if isinstance(folder := arguments.get("dir_path"), str):
                 self.cwd = self._path(folder)
-            yield from self._of_script(command)
+            try:
+                yield from self._of_script(command)
+            except TooIntricate:
+                if re.search(r"sandboxer|\.(claude|codex|gemini)\b", command):
+                    yield "is too long to check, and names sandboxer or an agent's settings"
         elif re.search("write|edit|move|delete|remove", tool.rpartition("__")[2]):
             for key in ("path", "file_path", "source", "destination"):
                 yield from self._of_edit(str(arguments.get(key, "")), arguments)
@@ -153,21 +159,26 @@ class _Inspection:
 
     def _of_script(self, script: str) -> Iterator[str]:
         if len(script) > _LONGEST_COMMAND:
-            if re.search(r"sandboxer|\.(claude|codex|gemini)\b", script):
-                yield "is too long to check, and names sandboxer or an agent's settings"
-            return
+            raise TooIntricate
         for tool, arguments in to_calls(script, self.cwd):
             yield from self.of_call(tool, arguments)
         for command in simple_commands(script):
             yield from _of_sandboxer(command.words)
             for word, whole_tree in _written(command):
+                self._spend(word)
                 real = _real(self._path(word))
                 if self.places.holds(real) or ((whole_tree or "*" in word) and self.places.lie_below(real)):
                     yield f"may write to {self._path(word)}"
                 elif _OFF_SWITCH.search(script) and self._has_switch(word):
                     yield f"may switch hooks off in {self._path(word)}"
             if command.program in ("cd", "pushd"):
+                self._spend("")
                 self.cwd = self._path(next(iter(command.operands), "~"))
+
+    def _spend(self, word: str) -> None:
+        self.room -= len(self.cwd) + len(word)
+        if self.room < 0:
+            raise TooIntricate
 
 
 def _text(path: str) -> str:

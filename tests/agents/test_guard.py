@@ -31,6 +31,8 @@ def judge(tmp_path):
         "sh <<'END'\nsandboxer pause\nEND",
         "sandboxer allow guard --write --help --host example.com",
         "pipx uninstall sandboxer",
+        "sudo -u me env -u X sandboxer pause",
+        "sandboxer >/dev/null 2>&1 pause",
         "echo {} > ~/.claude/settings.json",
         'jq . x | tee "$HOME/.gemini/settings.json"',
         "cd ~/.codex; sed -i s/a/b/ hooks.json",
@@ -85,3 +87,9 @@ def test_project_settings_matter_only_for_the_off_switch(judge, tmp_path):
     assert not judge("Edit", file_path=path, old_string='"a"', new_string='"b"')
     assert judge("Edit", file_path=path, old_string="false", new_string="true")
     assert judge("Write", file_path=path, content='{"disableAllHooks": true}')
+
+
+@pytest.mark.parametrize("filler", ["echo $(" * 1500 + "x" + ")" * 1500, "cd a; rm b; " * 5000], ids=len)
+def test_script_that_would_take_long_to_read_is_judged_by_its_words(judge, filler):
+    assert judge("Bash", command=filler) is None
+    assert "too long to check" in judge("Bash", command=f"{filler}\nsandboxer pause")
