@@ -8,9 +8,10 @@ from sandboxer.dialects.replies import CLAUDE_ANSWERS, SPECIFIC
 from sandboxer.dialects.translation import input_from_claude, response_text
 from sandboxer.events import Event
 from sandboxer.outcome import Notice, Outcome
-from sandboxer.text import printable
+from sandboxer.text import one_line, printable
 
 BLOCKED = 2
+_LONGEST_TITLE = 200
 _NO_REASON = "A hook refused this, and gave no reason."
 _BLOCKED_BY_EXIT_CODE = ("TaskCompleted", "TeammateIdle")
 _CODEX_BLOCKS = ("UserPromptSubmit", "Stop", "SubagentStop")
@@ -93,6 +94,8 @@ def _for_claude(reply: Answer, event: Event, outcome: Outcome) -> None:
     if outcome.stop:
         _stop(reply, outcome)
     reply.specific = {key: value for key, value in outcome.extra.items() if key in answers.extra}
+    if title := reply.specific.get("sessionTitle"):  # It needs no grant, and goes to the terminal's title.
+        reply.specific["sessionTitle"] = printable(one_line(title, _LONGEST_TITLE))
     if outcome.updated_output is not None:
         reply.specific["updatedToolOutput"] = outcome.updated_output
     if event.name == "PermissionRequest":

@@ -15,11 +15,13 @@ _LABEL = re.compile(
     r'(?:\n\n)?<hook-instruction source="([^"<\n]*+)" seal="([0-9a-f]{16})">'
     r"([^<]*+(?:<(?!/?hook-instruction)[^<]*+)*+)</hook-instruction>"
 )
-_BRACKET = re.compile("[<\uff1c\ufe64\u2039\u2329\u3008]")
+_BRACKETS = "<\uff1c\ufe64\u2039\u2329\u3008\u27e8\u02c2\u1438\u276c\u276e\u2770"
+_BRACKET = re.compile(f"[{_BRACKETS}]")
 # Our own tag, and those by which models know a harness's words and its tools.
-_RESERVED = re.compile(r"hookinstruction|systemreminder|functions|functioncalls|functionresults")
+_RESERVED = re.compile(r"hookinstruction|systemreminder|(antml)?function(s|calls|results)")
 _FILLER = re.compile(r"[\W_]+")
-_NAME = re.compile(r"[^<>\uff1c\ufe64\u2039\u2329\u3008]{0,2000}")
+# It ends at the next bracket, so no text is read twice.
+_NAME = re.compile(f"[^>{_BRACKETS}]*")
 
 
 def _seal(key: str, source: str, body: str) -> str:

@@ -151,3 +151,8 @@ def test_only_gemini_hooks_see_each_chunk_of_a_reply(project, bubblewrap):
         call(project, "gemini", "AfterModel", llm_response={"candidates": [candidate]})
     runs = json.loads(succeed(project, "runs", "--json").stdout)
     assert sorted(run["hook"] for run in runs) == ["true gemini", "true gemini", "true lyna"]
+
+
+def test_title_from_a_hook_is_one_printable_line(project, bubblewrap):
+    project.lyna({"event": "SessionStart", "command": replying("SessionStart", sessionTitle="a\x07\nb")})
+    assert call(project, "claude", "SessionStart")["hookSpecificOutput"]["sessionTitle"] == "a\\x07 b"
