@@ -9,7 +9,7 @@ from typing import Literal
 
 import watchfiles
 
-from sandboxer.adapters.ignoring import IGNORE_FILE, Ignoring
+from sandboxer.workspace.ignoring import IGNORE_FILE, Ignoring
 from sandboxer.errors import InputError
 from sandboxer.settings import Settings
 from sandboxer.store.runs import LoggedRun, RunLog
@@ -50,7 +50,8 @@ class Snapshot:
 
     def _read_all(self) -> None:
         self._ignoring = Ignoring(self._root, self._settings)
-        self._folders: set[str] = set()
+        self._folders: dict[str, set[str]] = {}
+        """With the paths that each holds."""
         self._files = dict(self._walk(self._root))
 
     def _walk(self, top: str) -> Iterator[tuple[str, _Stamp]]:
@@ -60,12 +61,23 @@ class Snapshot:
             folder = bool(status and stat.S_ISDIR(status.st_mode))
             if not status or (path != self._root and self._ignoring.covers(path, folder=folder)):
                 continue
+            if path != self._root:
+                self._folders[os.path.dirname(path)].add(path)
             if folder:
-                self._folders.add(path)
+                self._folders[path] = set()
                 with suppress(OSError):
                     waiting += [f"{path}/{name}" for name in os.listdir(path)]
             else:
                 yield path, (status.st_mtime_ns, status.st_size, status.st_ino)
+
+    def _forget(self, top: str) -> Iterator[tuple[str, _Stamp]]:
+        self._folders[os.path.dirname(top)].discard(top)
+        waiting = [top]
+        while waiting:
+            path = waiting.pop()
+            waiting += self._folders.pop(path, ())
+            if path in self._files:
+                yield path, self._files.pop(path)
 
     def is_watched(self, path: str) -> bool:
         return os.path.dirname(path) in self._folders
@@ -75,11 +87,7 @@ class Snapshot:
         for path in sorted(paths):
             if not self.is_watched(path):
                 continue
-            known = [path] if path in self._files else []
-            if path in self._folders:
-                known = [file for file in self._files if file.startswith(f"{path}/")]
-                self._folders -= {it for it in self._folders if f"{it}/".startswith(f"{path}/")}
-            old, new = {file: self._files.pop(file) for file in known}, dict(self._walk(path))
+            old, new = dict(self._forget(path)), dict(self._walk(path))
             self._files |= new
             for file in old.keys() | new.keys():
                 if old.get(file) != new.get(file):

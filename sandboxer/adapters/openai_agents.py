@@ -199,10 +199,11 @@ class _Hooks(agents.AgentHooks[Any]):
         return execute
 
     async def _before(self, data: agents.ToolInputGuardrailData) -> Ruling:
-        # The SDK may ask again once the call has been approved.
-        if (call_id := data.context.tool_call_id) not in self._refusals:
-            self._refusals[call_id] = await self._refusal(_call(data.context, data.context.tool_name))
-        refusal = self._refusals[call_id]
+        # The SDK may ask again once the call has been approved. An id alone may be given to two calls.
+        call = _call(data.context, data.context.tool_name)
+        if (key := json.dumps(call)) not in self._refusals:
+            self._refusals[key] = await self._refusal(call)
+        refusal = self._refusals[key]
         return Ruling.reject_content(refusal) if refusal else Ruling.allow()
 
     async def _after(self, data: agents.ToolOutputGuardrailData) -> Ruling:
@@ -216,7 +217,8 @@ class _Hooks(agents.AgentHooks[Any]):
         await self._own.on_tool_start(context, agent, tool)
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: object) -> None:
-        if tool.name not in self._guarded and await self._replacement(_call(context, tool.name), result):
+        call = _call(context, tool.name)
+        if tool.name not in self._guarded and await self._replacement(call, result) is not None:
             reason = f"A hook replaced the result of {tool.name}, which the SDK does not allow."
             raise _RunBlocked(Outcome(event="PostToolUse", decision="block", reason=reason))
         await self._own.on_tool_end(context, agent, tool, result)

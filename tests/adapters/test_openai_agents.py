@@ -10,6 +10,7 @@ import agents
 import openai
 import pytest
 from agents.mcp import MCPServerStdio
+from agents.tool_context import ToolContext
 
 from sandboxer import AsyncSandboxer, Blocked, InputError
 from sandboxer.adapters.openai_agents import SandboxedRunner
@@ -209,3 +210,21 @@ server.run()"""
     agent = agents.Agent(name="worker", model="m", mcp_servers=[tools])
     refused, done = outputs(converse(agent, call("git", command="force"), call("git", command="push"))[-1])
     assert refused == "No force." and "ran push" in str(done)
+
+
+def test_reused_call_id_borrows_no_verdict(project, bubblewrap, worker):
+    project.lyna(GUARD)
+
+    async def verdicts():
+        async with AsyncSandboxer(project.root) as box:
+            hooks = SandboxedRunner(box.session("talk")).guard(worker).hooks
+            (guardrail,) = hooks.guard_tool(worker.tools[0]).tool_input_guardrails
+            for command in ("push", "force"):
+                arguments = json.dumps({"command": command})
+                context = ToolContext(None, tool_name="git", tool_call_id="0", tool_arguments=arguments)
+                yield (await guardrail.run(agents.ToolInputGuardrailData(context, worker))).behavior["type"]
+
+    async def collect():
+        return [verdict async for verdict in verdicts()]
+
+    assert asyncio.run(collect()) == ["allow", "reject_content"]
