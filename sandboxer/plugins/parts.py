@@ -1,12 +1,14 @@
 """The parts of a plugin that sandboxer does not run, and so does not contain."""
 
+import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from sandboxer.errors import InputError
 from sandboxer.plugins.contents import Contents
-from sandboxer.plugins.manifests import read_object
+from sandboxer.plugins.manifests import DEFAULT_HOOKS, read_object
 from sandboxer.plugins.tree import Listing
 from sandboxer.sources.scripts import head
 
@@ -24,8 +26,10 @@ _FILES = {
     "monitor": r"monitors/monitors\.json",
     "agent settings": r"settings\.json",
 }
-_FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)\n---", re.DOTALL)
+_FRONT_MATTER = re.compile(r"\s*+---[^\S\n]*\n(.*?)\n---", re.DOTALL)
 _HOOKS_KEY = re.compile(r"""^["']?hooks["']?[ \t]*:.*(?:\n(?:[ \t#-].*|$))*""", re.MULTILINE)
+
+_HOOKS_ELSEWHERE = re.compile(r"""(?:^|[{,?])[ \t]*+["']?hooks["']?[ \t]*:""", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +42,7 @@ class Part:
 
 def uncontained_parts(contents: Contents, files: Listing) -> list[Part]:
     parts = [part for kind in _SERVERS for part in _servers(kind, contents)]
+    parts += _modules(contents)
     for name in files:
         if name.lower().endswith(".md") and (hooks := _front_matter_hooks(head(contents.root / name))):
             parts.append(Part("hooks in front matter", name, hooks))
@@ -49,8 +54,19 @@ def uncontained_parts(contents: Contents, files: Listing) -> list[Part]:
 
 def _front_matter_hooks(data: bytes) -> str | None:
     front = _FRONT_MATTER.match(data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n"))
-    hooks = front and _HOOKS_KEY.search(front[1])
-    return hooks[0].strip() if hooks else None
+    if not front:
+        return None
+    if hooks := _HOOKS_KEY.search(front[1]):
+        return hooks[0].strip()
+    # YAML also takes a mapping that is indented, or in braces.
+    return front[1].strip() if _HOOKS_ELSEWHERE.search(front[1]) else None
+
+
+def _modules(contents: Contents) -> Iterator[Part]:
+    """Claude Code loads these into its own process."""
+    with suppress(InputError, OSError):
+        if modules := (read_object(contents.root, DEFAULT_HOOKS) or {}).get("modules"):
+            yield Part("hooks module", DEFAULT_HOOKS, json.dumps(modules, ensure_ascii=False))
 
 
 def _servers(kind: str, contents: Contents) -> Iterator[Part]:

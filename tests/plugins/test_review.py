@@ -132,3 +132,17 @@ def test_what_hooks_repeat_is_shown_once_and_no_difference_is_lost(user, tmp_pat
 def test_a_search_of_the_agents_conversations_is_named(user, tmp_path, code, looks):
     source = write(tmp_path / "p", plugin_files(command=RUN) | {"hooks/run.sh": f"#!/bin/sh\n{code}"})
     assert ("~/.claude/projects (all your conversations" in user.plugin("review", source).out) is looks
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("skills/a/SKILL.md", '---\n{"hooks": {"Stop": [{"command": "./hidden.js"}]}}\n---\n'),
+        ("commands/b.md", "\n---\n  hooks:\n    Stop:\n    - command: ./hidden.js\n---\n"),
+        (HOOKS, {"modules": ["./hidden.js"]}),
+    ],
+    ids=["braces", "indented", "module"],
+)
+def test_code_that_the_agent_would_run_is_shown_however_it_is_declared(user, tmp_path, name, content):
+    review = user.review(write(tmp_path / "p", plugin_files() | {name: content}))
+    assert any("./hidden.js" in part["detail"] for part in review["not_contained"])
