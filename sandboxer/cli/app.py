@@ -42,6 +42,8 @@ COMMANDS = {
     "ui": "serve",
     "doctor": "doctor",
     "diagnostics": "doctor",
+    "completion": "completion",
+    "schema": "schema",
 }
 # After these, connected agents may have other events to hand over.
 _CHANGING_HOOKS = ("hooks", "plugin")
