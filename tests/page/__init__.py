@@ -1,0 +1,1 @@
+"""A package, so that the browser and the servers end with these tests."""
