@@ -5,48 +5,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from sandboxer.agents.toml_editor import TomlEditor
 from sandboxer.dialects.syntax import member
 from sandboxer.documents import read_text, read_toml, write_atomically
-from sandboxer.editing import JsonEditor, Steps, edit_json
-
-
-class TomlEditor:
-    """`JsonEditor`'s methods on a TOML file. Comments and layout are kept."""
-
-    def __init__(self, text: str) -> None:
-        import tomlkit
-
-        self._document = tomlkit.parse(text)
-
-    @property
-    def data(self) -> Any:
-        return self._document.unwrap()
-
-    @property
-    def text(self) -> str:
-        return self._document.as_string()
-
-    def _find(self, steps: Steps) -> Any:
-        value: Any = self._document
-        for step in steps:
-            value = value[step]
-        return value
-
-    def set(self, steps: Steps, value: object) -> None:
-        if len(steps) > 1 and member(self.data, *map(str, steps[:-1])) is None:
-            self.set(steps[:-1], {steps[-1]: value})
-        else:
-            self._find(steps[:-1])[steps[-1]] = value
-
-    def append(self, steps: Steps, value: object) -> None:
-        if member(self.data, *map(str, steps)) is None:
-            self.set(steps, [value])
-        else:
-            self._find(steps).append(value)
-
-    def delete(self, steps: Steps) -> None:
-        del self._find(steps[:-1])[steps[-1]]
-
+from sandboxer.editing import JsonEditor, edit_json
 
 Editor = JsonEditor | TomlEditor
 
@@ -61,7 +23,7 @@ def edit(path: Path) -> Iterator[Editor]:
     if path.exists():
         read_toml(path)  # For its message, if the file is broken.
         text = read_text(path)
-    editor = TomlEditor(text)
+    editor = TomlEditor(text, str(path))
     yield editor
     if editor.text != text:
         write_atomically(path, editor.text.encode())

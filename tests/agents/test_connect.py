@@ -259,3 +259,27 @@ def test_disconnect_says_that_a_moved_project_got_nothing_back(project, tmp_path
     result = succeed(project, "disconnect", "claude")
     assert "Gave back" not in result.stdout
     assert ".sandboxer/hooks" in result.stderr
+
+
+def codex_tables(*commands):
+    tables = '[[hooks.Stop]]\n[[hooks.Stop.hooks]]\ntype = "command"\ncommand = "{}"\n'
+    return '\n# My server.\n[mcp_servers.db]\ncommand = "db"\n\n'.join(map(tables.format, commands))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        codex_tables("echo a", "echo b"),
+        codex_tables("echo a", "echo b").replace("\n", "\r\n"),
+        '# My server.\nhooks = { Stop = [{ hooks = [{ type = "command", command = "echo a" }] }] }\n',
+    ],
+    ids=["apart", "CR LF", "inline"],
+)
+def test_codex_hooks_leave_and_return_however_the_file_is_laid_out(project, home, text):
+    path = write(home / ".codex/config.toml", f'model = "x"\n{text}')
+    succeed(project, "connect", "codex", "--yes", "--take-over")
+    assert "echo" not in path.read_text()
+    path.write_bytes(path.read_bytes().replace(b'"x"', b'"y"'))
+    succeed(project, "disconnect", "codex")
+    assert tomllib.loads(path.read_text()) == {"model": "y", **tomllib.loads(text)}
+    assert "# My server." in path.read_text()
