@@ -3,19 +3,21 @@
 import math
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Literal
 
 import watchfiles
 
-from sandboxer.workspace.ignoring import IGNORE_FILE, Ignoring
 from sandboxer.errors import InputError
 from sandboxer.settings import Settings
-from sandboxer.store.runs import LoggedRun, RunLog
+from sandboxer.store.runs import LoggedRun
+from sandboxer.workspace.ignoring import IGNORE_FILE, Ignoring
 
 Kind = Literal["add", "change", "unlink"]
 """As Claude Code names them."""
+RecentRuns = Callable[[int], Sequence[LoggedRun]]
+"""Gives up to so many of the project's runs, newest first."""
 _Stamp = tuple[int, int, int]
 
 # A batch ends after this much quiet, by when a run that wrote files is in the log.
@@ -107,14 +109,14 @@ class Snapshot:
 class HookWrites:
     """Tells hooks' writes from others by the run log, which the daemon and every other process share."""
 
-    def __init__(self, root: str, log: RunLog) -> None:
+    def __init__(self, root: str, log: RecentRuns) -> None:
         self._root, self._log = root, log
         self._written: dict[str, float | None] = {}
-        self._last_seen = next((run.id for run in log.recent(1, project=root)), None)
+        self._last_seen = next((run.id for run in log(1)), None)
 
-    def _new_runs(self) -> list[LoggedRun]:
+    def _new_runs(self) -> Sequence[LoggedRun]:
         for limit in (8, 128, 4096):
-            runs = self._log.recent(limit, project=self._root)
+            runs = self._log(limit)
             ids = [run.id for run in runs]
             if self._last_seen in ids:
                 runs = runs[: ids.index(self._last_seen)]
@@ -143,7 +145,7 @@ class HookWrites:
 
 
 def changes(
-    root: str, settings: Settings, log: RunLog, ready: Callable[[], None]
+    root: str, settings: Settings, log: RecentRuns, ready: Callable[[], None]
 ) -> Iterator[tuple[str, Kind]]:
     """Goes on until the process is interrupted. `ready` is called once no change can be missed."""
     snapshot, hooks = Snapshot(root, settings), HookWrites(root, log)

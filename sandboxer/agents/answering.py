@@ -20,7 +20,6 @@ from sandboxer.agents.profiles import CLAUDE, GEMINI, Agent
 from sandboxer.agents.record import Connection, Needs
 from sandboxer.agents.wiring import keep_current
 from sandboxer.cancellation import Cancellation
-from sandboxer.conversations import Conversations
 from sandboxer.dialects.syntax import member
 from sandboxer.dialects.translation import each_to_claude
 from sandboxer.dispatch import Call, unanswered
@@ -29,6 +28,7 @@ from sandboxer.errors import Cancelled, InputError, SandboxError
 from sandboxer.events import Event, make_event
 from sandboxer.hooks import Hook
 from sandboxer.outcome import Decision, Notice, Outcome
+from sandboxer.service.interface import Service
 from sandboxer.settings import Settings
 from sandboxer.sources.files import as_project, find_project
 from sandboxer.sources.source import Source
@@ -82,11 +82,9 @@ def project_of(agent: Agent, event: Event, settings: Settings) -> Path | None:
 class Exchange:
     """Fires an agent's event, and sees to all that goes with it."""
 
-    def __init__(
-        self, agent: Agent, events: list[Event], conversations: Conversations, call: Call, entries: int
-    ) -> None:
+    def __init__(self, agent: Agent, events: list[Event], service: Service, call: Call, entries: int) -> None:
         self._agent, self._events, self._event = agent, events, events[0]
-        self._conversations, self._call, self._entries = conversations, call, entries
+        self._service, self._call, self._entries = service, call, entries
         self._connection = Connection(agent, call.settings)
         self._notices: list[Notice] = []
         self._reloaded_at = 0.0
@@ -109,7 +107,7 @@ class Exchange:
         return outcome, contexts
 
     def _view(self) -> View:
-        catalog = self._conversations.dispatcher.catalog(self._call, self._agent.name)
+        catalog = self._service.catalog(self._call, self._agent.name)
         view = _views.get(catalog)
         if not (view and view.stamps.fresh()):
             view = _views[catalog] = View.of(self._connection, self._call.project, catalog)
@@ -148,7 +146,7 @@ class Exchange:
         with _deadline(seconds, call.cancellation) as passed:
             try:
                 for event in self._events:
-                    outcomes.append(self._conversations.fire(call, event))
+                    outcomes.append(self._service.fire(call, event))
                     if outcomes[-1].decision == "block" and event.type.gates:
                         break
             except Cancelled as cancelled:

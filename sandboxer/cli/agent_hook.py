@@ -113,13 +113,13 @@ def _answer(request: _Request, terminal: Terminal) -> Answer:
         text = _relay.follow(stdin, request.part, parts, terminal.cancellation) if parts > 1 else ""
         return Answer(specific={"additionalContext": text} if text else {})
     with _relay.lead(stdin, parts) as others:
-        conversations = terminal.conversations
+        service = terminal.service
         events = read_events(agent, _payload(request, terminal), settings.cwd)
         call = Call(project_of(agent, events[0], settings), settings, terminal.cancellation, skip_native=True)
         # Starting this command and ending the hooks take time too.
         timeout = request.timeout or agent.default_timeout(events[0].name)
         seconds = timeout - min(timeout / 3, 5)
-        outcome, (context, *rest) = Exchange(agent, events, conversations, call, parts).run(seconds)
+        outcome, (context, *rest) = Exchange(agent, events, service, call, parts).run(seconds)
         others += rest
     return replies.answer(agent, events[0], outcome, context)
 

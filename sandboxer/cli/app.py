@@ -23,6 +23,7 @@ GROUPS = {
     "runs": "runs",
     "image": "image",
     "token": "token",
+    "team": "team",
 }
 COMMANDS = {
     "fire": "fire",
@@ -38,6 +39,8 @@ COMMANDS = {
     "stop": "control",
     "pause": "control",
     "resume": "control",
+    "login": "login",
+    "logout": "login",
     "serve": "serve",
     "ui": "serve",
     "doctor": "doctor",
@@ -46,7 +49,7 @@ COMMANDS = {
     "schema": "schema",
 }
 # After these, connected agents may have other events to hand over.
-_CHANGING_HOOKS = ("hooks", "plugin")
+_CHANGING_HOOKS = ("hooks", "plugin", "team", "login", "logout")
 
 
 def _show_version(wanted: bool) -> None:

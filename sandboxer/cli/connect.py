@@ -35,7 +35,7 @@ app = typer.Typer()
 def sources_for(terminal: Terminal, connection: Connection, project: Path | None) -> list[Source]:
     """The hooks that sandboxer runs when this agent calls."""
     call = Call(project, terminal.settings, skip_native=True)
-    return View.of(connection, project, terminal.dispatcher.catalog(call, connection.agent.name)).sources
+    return View.of(connection, project, terminal.service.catalog(call, connection.agent.name)).sources
 
 
 @app.command()
@@ -55,10 +55,11 @@ def connect(
     terminal, root = current(), current().project(project)
     connection = Connection(find_agent(agent), terminal.settings)
     _confirm_wiring(terminal, connection, root, yes=yes)
-    # Once it is wired, an agent whose hooks can't run is blocked.
-    backend = terminal.dispatcher.services.backend(terminal.settings)
-    backend.check()
-    backend.prepare(terminal.settings.image, terminal.progress)
+    # Once it is wired, an agent whose hooks can't run is blocked. A server has just been asked for its own.
+    if not terminal.remote:
+        backend = terminal.dispatcher.services.backend(terminal.settings)
+        backend.check()
+        backend.prepare(terminal.settings.image, terminal.progress)
     files, plugins = _choose(terminal, connection, root, wanted=take_over, yes=yes)
     with connection.locked():
         record = connection.load() or Record()
@@ -136,6 +137,7 @@ def _choose(
         file
         for file in moving.host_files(connection, root)
         if file.movable
+        and (file.project or not terminal.remote)  # A team server runs none of the user's own.
         and agreed(
             f"These hooks of {file.path} run on the host:",
             file.movable,
@@ -145,7 +147,8 @@ def _choose(
     plugins = [
         plugin
         for plugin in native_plugins(connection, root)
-        if _has_commands(connection, plugin)
+        if not terminal.remote
+        and _has_commands(connection, plugin)
         and not adoption.why_not(connection, plugin)
         and agreed(
             f"The hooks of the plugin {plugin.id} run on the host:",

@@ -1,6 +1,5 @@
 """`sandboxer ps`, `stop`, `pause` and `resume`."""
 
-import math
 import re
 import time
 from typing import Annotated
@@ -13,28 +12,17 @@ from sandboxer.errors import InputError
 
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
+Everyone = Annotated[bool, typer.Option("--everyone", help="On a team server: all members, not just you.")]
+
 app = typer.Typer()
 
 
 @app.command()
 def ps(as_json: JsonOption = False) -> None:
-    """List the daemon's sandboxes."""
+    """List the warm sandboxes."""
     terminal = current()
-    rows = [
-        {
-            "project": lease.spec.project,
-            "source": lease.spec.source,
-            "backend": lease.backend.name,
-            "name": sandbox.instance.name,
-            "image": sandbox.instance.image,
-            "state": "busy" if lease.users else "idle",
-            "runs": sandbox.runs,
-            "parked": sandbox.parked,
-            "age_seconds": round(time.time() - sandbox.started_at),
-        }
-        for lease in (terminal.dispatcher.services.pool.leases() if terminal.in_daemon else ())
-        if (sandbox := lease.sandbox)
-    ]
+    left_out = set() if terminal.remote else {"owner"}
+    rows = [sandbox.model_dump(exclude=left_out) for sandbox in terminal.service.sandboxes()]
     if as_json:
         terminal.json(rows)
     elif rows:
@@ -65,26 +53,21 @@ def pause(
     duration: Annotated[
         str | None, typer.Option("--for", help="Such as 15m or 1h. Default: until `resume`.")
     ] = None,
+    everyone: Everyone = False,
 ) -> None:
     """Skip all hooks, guards included. Each event that has hooks says so."""
-    from sandboxer.store.switches import PAUSED_UNTIL
-
     terminal = current()
-    until = math.inf if duration is None else time.time() + seconds_in(duration)
-    terminal.store.switches.set(PAUSED_UNTIL, repr(until))
-    end = (
-        "`sandboxer resume`"
-        if duration is None
-        else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(until))
-    )
+    seconds = None if duration is None else seconds_in(duration)
+    terminal.service.pause(seconds, everyone=everyone)
+    end = "`sandboxer resume`"
+    if seconds is not None:
+        end = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(time.time() + seconds))
     terminal.say(f"Paused: no hook runs until {end}.")
 
 
 @app.command()
-def resume() -> None:
+def resume(everyone: Everyone = False) -> None:
     """Run hooks again after a pause."""
-    from sandboxer.store.switches import PAUSED_UNTIL
-
     terminal = current()
-    terminal.store.switches.set(PAUSED_UNTIL, None)
+    terminal.service.resume(everyone=everyone)
     terminal.say("Hooks run again.")

@@ -42,7 +42,7 @@ def fire(
         else str(root or NO_PROJECT)
     )
     try:
-        conversations = terminal.conversations
+        service = terminal.service
     except (SandboxError, StoreError) as error:
         if not event_type(name).gates:
             raise
@@ -53,7 +53,7 @@ def fire(
             key: value for key, value in options.items() if value is not None
         }
         try:
-            outcome = conversations.fire(
+            outcome = service.fire(
                 Call(root, terminal.settings, terminal.cancellation),
                 make_event(name, fields, cwd=cwd),
                 named="session_id" in fields,
@@ -61,6 +61,11 @@ def fire(
         except Cancelled as cancelled:
             _show_output(cancelled.outcome, terminal)
             raise
+    return report(outcome, terminal, as_json=as_json)
+
+
+def report(outcome: Outcome, terminal: Terminal, *, as_json: bool) -> int:
+    """Print an outcome, and return its exit code."""
     if as_json:
         terminal.json(outcome)
     else:

@@ -4,9 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sandboxer.cli.terminal import ProjectOption, Terminal, YesOption, current
-from sandboxer.dispatch import Call
-from sandboxer.dispatch.granting import Granting
+from sandboxer.cli.terminal import ProjectOption, YesOption, current
 from sandboxer.errors import InputError
 from sandboxer.policy.commands import describe
 from sandboxer.policy.model import Layer, validate
@@ -38,11 +36,6 @@ Number = Annotated[str | None, typer.Option(metavar="N", help="A limit.")]
 Seconds = Annotated[str | None, typer.Option(metavar="SECONDS", help="A limit.")]
 
 app = typer.Typer()
-
-
-def _granting(terminal: Terminal, source: str, project: str | None, everywhere: bool) -> Granting:
-    call = Call(terminal.project(project), terminal.settings)
-    return Granting(terminal.dispatcher, call, terminal.dispatcher.source(call, source), everywhere)
 
 
 def _layer(**options: object) -> Layer:
@@ -86,7 +79,7 @@ def allow(
 ) -> int:
     """Let a source do more, or change its limits. Options that name a thing can be repeated."""
     terminal = current()
-    granting = _granting(terminal, source, project, everywhere)
+    service, call = terminal.service, terminal.call(project)
     limits = {"memory": memory, "cpus": cpus, "processes": processes, "temp": temp, "output": output}
     limits |= {"timeout": timeout, "max_timeout": max_timeout}
     lists = {"write": write, "read": read, "reveal": reveal, "hosts": hosts, "env": env, "answers": answers}
@@ -99,19 +92,14 @@ def allow(
         setup=setup,
         limits={key: value for key, value in limits.items() if value is not None},
     )
-    digest, wishes = granting.pending()
-    layer = granting.normalized(wishes.plus(layer) if requested else layer)
-    if not layer.given():
-        what = f"{PROJECT_POLICY} asks for nothing more." if requested else "Nothing to allow was named."
-        raise InputError(what, "See `sandboxer allow --help`.")
-    place = "every project" if everywhere else granting.call.project
-    terminal.say(f"Allow {source}, in {place}: {describe(layer)}")
-    for risk in granting.risks(layer):
+    proposal = service.propose(call, source, layer, everywhere=everywhere, requested=requested)
+    terminal.say(f"Allow {source}, in {proposal.place}: {describe(proposal.layer)}")
+    for risk in proposal.risks:
         terminal.say(f"  {risk}")
     if not terminal.confirm("Allow this?", yes=yes):
         terminal.say("Nothing was changed.")
         return 1
-    granting.allow(layer, digest)
+    service.allow(call, source, proposal.layer, proposal.digest, everywhere=everywhere)
     terminal.say("Allowed, from the next event on.")
     return 0
 
@@ -146,7 +134,7 @@ def revoke(
 ) -> None:
     """Take back the named grants of a source, or all of them if none is named."""
     terminal = current()
-    granting = _granting(terminal, source, project, everywhere)
+    service, call = terminal.service, terminal.call(project)
     items = _layer(write=write, read=read, reveal=reveal, hosts=hosts, env=env, answers=answers)
     flags = {
         "transcript": transcript,
@@ -157,8 +145,8 @@ def revoke(
     }
     flags |= {"memory": memory, "cpus": cpus, "processes": processes, "temp": temp, "output": output}
     settings = [name for name, on in (flags | {"timeout": timeout, "max_timeout": timeout}).items() if on]
-    named = granting.normalized(items, checked=False) if items.given() or settings else None
-    if granting.revoke(named, settings):
+    named = items if items.given() or settings else None
+    if service.revoke(call, source, named, settings, everywhere=everywhere):
         terminal.say("Revoked, from the next event on.")
     elif named:
         raise InputError(
@@ -167,6 +155,6 @@ def revoke(
         )
     else:
         terminal.say(f"{source} has no grants {'for every project' if everywhere else 'in this project'}.")
-    for grant in terminal.store.grants.of(source, str(granting.call.project or "")):
+    for grant in service.grants(source, service.project_key(call)):
         place = "every project" if grant.project == "*" else grant.project
         terminal.say(f"Still allowed in {place}: {describe(grant.layer)}")

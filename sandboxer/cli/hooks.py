@@ -11,8 +11,9 @@ from sandboxer.dialects import DIALECTS, read_hook_file
 from sandboxer.dialects.changes import add_hook, remove_hook, switch_hook
 from sandboxer.errors import InputError
 from sandboxer.events import event_type
-from sandboxer.hooks import Hook, HookFile, Problem
-from sandboxer.sources.files import LYNA_FILE, project_files, read_own_file
+from sandboxer.hooks import Hook, Problem
+from sandboxer.service.hookbook import lyna_entry, problems_in, read_project, sentence, tidy, type_of
+from sandboxer.sources.files import LYNA_FILE
 from sandboxer.text import one_line
 
 app = typer.Typer(help="List, check and edit the project's hooks.", no_args_is_help=True)
@@ -30,16 +31,25 @@ def list_hooks(project: ProjectOption = None, as_json: JsonOption = False) -> No
     """Show the project's hooks, numbered."""
     terminal = current()
     root = _project(project)
-    hooks, problems = _read_project(root)
+    hooks, problems = read_project(root)
     if as_json:
         rows = [{"number": number, **_row(hook), **_details(hook)} for number, hook in enumerate(hooks, 1)]
-        terminal.json({"hooks": rows, "problems": [_sentence(problem) for problem in problems]})
+        terminal.json({"hooks": rows, "problems": [sentence(problem) for problem in problems]})
         return
     if hooks:
         terminal.table(
             ("#", "event", "matcher", "type", "state", "file", "command", "description"),
             (
-                (n, h.event, h.matcher, _type(h), _state(h), h.file.relative_to(root), h.label, h.description)
+                (
+                    n,
+                    h.event,
+                    h.matcher,
+                    type_of(h),
+                    _state(h),
+                    h.file.relative_to(root),
+                    h.label,
+                    h.description,
+                )
                 for n, h in enumerate(hooks, 1)
             ),
             width=60,
@@ -66,14 +76,14 @@ def check(
         if as_json:
             terminal.json({"hooks": [], "problems": [str(error)]})
         raise
-    problems = _problems(path, found)
+    problems = problems_in(path, found)
     if as_json:
-        terminal.json({"hooks": list(map(_row, found.hooks)), "problems": list(map(_sentence, problems))})
+        terminal.json({"hooks": list(map(_row, found.hooks)), "problems": list(map(sentence, problems))})
         return
     if found.hooks:
         terminal.table(
             ("event", "matcher", "type", "state", "timeout", "command"),
-            ((h.event, h.matcher, _type(h), _state(h), f"{_timeout(h):g} s", h.label) for h in found.hooks),
+            ((h.event, h.matcher, type_of(h), _state(h), f"{_timeout(h):g} s", h.label) for h in found.hooks),
         )
     _warn(problems)
     read_as = f", read as {found.hooks[0].dialect}" if found.hooks else ""
@@ -103,21 +113,10 @@ def add(
         raise InputError("A hook needs one text.", "Give one of COMMAND, --command and --prompt.")
     if prompt is not None and (kind or "prompt").lower() != "prompt":
         raise InputError(f"--prompt and --type {kind} disagree.", "Leave out --type.")
-    if timeout is not None and not 0 < timeout < float("inf"):
-        raise InputError(f"--timeout is {timeout:g}.", "Give a number of seconds above 0.")
-    if matcher and not declared.match_field:
-        raise InputError(f"{declared.name} has nothing for a matcher to test.", "Leave out --matcher.")
-    entry = {
-        "event": declared.name,
-        "type": "prompt" if prompt is not None else (kind or "command").lower(),
-        "command": texts[0],
-        "matcher": matcher,
-        "timeout": timeout and _tidy(timeout),
-        "description": description,
-        "enabled": True,
-    }
+    kind = "prompt" if prompt is not None else (kind or "command").lower()
+    entry = lyna_entry(event, kind, texts[0], matcher, timeout, description)
     file = _project(project) / LYNA_FILE
-    added, doubts = add_hook(file, {key: value for key, value in entry.items() if value is not None})
+    added, doubts = add_hook(file, entry)
     terminal.say(f"Added a {declared.name} hook to {file}." if added else f"{file} has that hook already.")
     for doubt in doubts:
         terminal.warn(f"warning: {doubt.text} {doubt.fix}")
@@ -158,21 +157,8 @@ def _project(option: str | None) -> Path:
     return current().project(option) or current().required_project(option or ".")
 
 
-def _problems(path: Path, found: HookFile) -> list[Problem]:
-    off = Problem(
-        path, "", "A setting here switches off all of this agent's hooks.", "Remove it to run them."
-    )
-    return [*found.problems, off] if found.disables_all else list(found.problems)
-
-
-def _read_project(root: Path) -> tuple[list[Hook], list[Problem]]:
-    files = {place.path: read_own_file(place) for place in project_files(root)}
-    problems = [problem for path, found in files.items() for problem in _problems(path, found)]
-    return [hook for found in files.values() for hook in found.hooks], problems
-
-
 def _choose(which: str, project: str | None) -> Hook:
-    hooks, problems = _read_project(_project(project))
+    hooks, problems = read_project(_project(project))
     unreadable = [problem for problem in problems if not problem.entry and problem.lost]
     piece = which.strip().casefold()
     if piece.isdecimal():
@@ -194,33 +180,21 @@ def _name(hook: Hook) -> str:
     return f"the {hook.event} hook in {hook.file}: {one_line(hook.label)}"
 
 
-def _type(hook: Hook) -> str:
-    return "prompt" if hook.kind == "instruction" else hook.kind
-
-
 def _state(hook: Hook) -> str:
     return "enabled" if hook.enabled else "disabled"
 
 
-def _tidy(number: float) -> float:
-    return int(number) if number % 1 == 0 else number
-
-
 def _timeout(hook: Hook) -> float:
-    return _tidy(hook.timeout or DIALECTS[hook.dialect].default_timeout(hook))
+    return tidy(hook.timeout or DIALECTS[hook.dialect].default_timeout(hook))
 
 
 def _row(hook: Hook) -> dict[str, Any]:
-    return {"event": hook.event, "type": _type(hook), "command": hook.command, "timeout": _timeout(hook)}
+    return {"event": hook.event, "type": type_of(hook), "command": hook.command, "timeout": _timeout(hook)}
 
 
 def _details(hook: Hook) -> dict[str, Any]:
     names = ("args", "matcher", "description", "enabled", "dialect", "file", "entry")
     return {name: getattr(hook, name) for name in names}
-
-
-def _sentence(problem: Problem) -> str:
-    return f"{problem} Fix: {problem.fix}" if problem.fix else str(problem)
 
 
 def _warn(problems: Sequence[Problem]) -> None:

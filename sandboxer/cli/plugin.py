@@ -11,6 +11,7 @@ import typer
 from sandboxer.cli.plugin_install import Dialogue, grants_held
 from sandboxer.cli.plugin_text import review_text, section
 from sandboxer.cli.terminal import JsonOption, ProjectOption, Terminal, YesOption, current
+from sandboxer.dispatch import Call
 from sandboxer.errors import InputError
 from sandboxer.events import event_type
 from sandboxer.plugins.fetch.locations import describe, parse_origin
@@ -49,7 +50,7 @@ DependenciesOption = Annotated[
 
 
 def _installer(terminal: Terminal) -> Installer:
-    return Installer(terminal.store, terminal.settings, terminal.cancellation)
+    return terminal.service.installer(Call(None, terminal.settings, terminal.cancellation))
 
 
 def _narrowed(origin: Origin, ref: str | None, subdir: str | None, entry: str | None) -> Origin:
@@ -188,11 +189,11 @@ def test(
     as_json: JsonOption = False,
 ) -> None:
     """Rehearse a plugin on a throw-away copy of the project, and propose the smallest grant."""
-    from sandboxer.cli.plugin_trial import add_packages, call_of, for_project, read_given, report_text
+    from sandboxer.cli.plugin_trial import for_project, read_given, report_text
     from sandboxer.rehearsal.rehearse import rehearse
 
     terminal = current()
-    installer, call = _installer(terminal), call_of(terminal, terminal.project(project))
+    installer, call = _installer(terminal), terminal.call(project)
     only = event_type(event).name if event else None
     given = read_given(terminal, event, payload, events)
     with _installed_or_staged(installer, source, ref, subdir, entry, name) as plugin:
@@ -204,7 +205,7 @@ def test(
             if plugin.record.folder:
                 fix = f"sandboxer plugin update {plugin.name} --dependencies"
                 raise InputError("A rehearsal doesn't change an installed plugin.", fix)
-            plugin = add_packages(terminal, plugin)
+            plugin = terminal.local.with_packages(call, plugin)
         report = rehearse(
             terminal.dispatcher, call, plugin, given=given, only=only, agent=dialect and dialect.lower()
         )

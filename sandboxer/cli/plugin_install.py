@@ -16,20 +16,19 @@ from sandboxer.plugins.registry import Plugin
 from sandboxer.plugins.requirements import declared_dependencies
 from sandboxer.plugins.review import review_of
 from sandboxer.policy.commands import allow_command
-from sandboxer.policy.grants import EVERYWHERE, Grant
+from sandboxer.policy.grants import EVERYWHERE
+from sandboxer.service.views import GrantView
 from sandboxer.store.plugins import PluginRow
 
 
-def grant_command(grant: Grant) -> str:
+def grant_command(grant: GrantView) -> str:
     where = "--everywhere" if grant.project == EVERYWHERE else f"--project {shlex.quote(grant.project)}"
     return f"{allow_command(grant.source, grant.layer)} {where}"
 
 
 def grants_held(terminal: Terminal, row: PluginRow) -> list[str]:
     """The grants that count for this version, as the commands that give them."""
-    return [
-        grant_command(grant) for grant in terminal.store.grants.of(row.name) if grant.digest == row.digest
-    ]
+    return [grant_command(grant) for grant in terminal.service.grants(row.name) if grant.digest == row.digest]
 
 
 @dataclass
@@ -76,23 +75,21 @@ class Dialogue:
         question = f"Install its packages, in a sandbox that reaches only {', '.join(sorted(hosts))}?"
         if not (self.dependencies or self._offer(question)):
             return plugin
-        from sandboxer.cli.plugin_trial import add_packages
-
-        return add_packages(self.terminal, plugin)
+        return self.terminal.service.with_packages(self.terminal.call(None), plugin)
 
     def _offer_rehearsal(self, name: str) -> None:
         terminal, plugins = self.terminal, self.installer.plugins
         if not self._offer("Rehearse its hooks on a throw-away copy of this project?"):
             self._tell(f"To see which grants it needs: sandboxer plugin test {name}")
             return
-        from sandboxer.cli.plugin_trial import call_of, grant_proposal, report_text
+        from sandboxer.cli.plugin_trial import grant_proposal, report_text
         from sandboxer.rehearsal.rehearse import rehearse
 
-        project, plugin = terminal.project(None), plugins.load(plugins.table.get(name))
-        report = rehearse(terminal.dispatcher, call_of(terminal, project), plugin)
+        call, plugin = terminal.call(None), plugins.load(plugins.table.get(name))
+        report = rehearse(terminal.dispatcher, call, plugin)
         self._tell(report_text(report))
-        if project and report.grant and self._offer(f"Grant this in {project}?"):
-            grant_proposal(terminal, plugin, project, report.grant)
+        if call.project and report.grant and self._offer(f"Grant this in {call.project}?"):
+            grant_proposal(terminal, plugin, call, report.grant)
             self._tell("Allowed, from the next event on.")
 
     def _install_again(self, plugin: Plugin, row: PluginRow) -> None:

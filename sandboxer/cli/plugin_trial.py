@@ -2,21 +2,17 @@
 
 import shlex
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 from sandboxer.cli.plugin_text import field, section, some
 from sandboxer.cli.terminal import Terminal
 from sandboxer.dispatch import Call
-from sandboxer.dispatch.granting import Granting
 from sandboxer.documents import read_bytes
 from sandboxer.errors import InputError
 from sandboxer.events import MAX_PAYLOAD_BYTES
-from sandboxer.plugins.dependencies import install_dependencies
 from sandboxer.plugins.registry import Plugin
 from sandboxer.policy.model import Layer
 from sandboxer.rehearsal.given import given_events, given_payload
-from sandboxer.rehearsal.packages import run_job
 from sandboxer.rehearsal.report import HookReport, Proposal, Report
 from sandboxer.rehearsal.samples import Sample
 from sandboxer.text import one_line
@@ -26,15 +22,6 @@ _ONLY_THESE_EVENTS = (
     "A hook that waits for a certain file or prompt may need more: "
     "rehearse it again with that file in place, or with --events."
 )
-
-
-def call_of(terminal: Terminal, project: Path | None) -> Call:
-    return Call(project, terminal.settings, terminal.cancellation)
-
-
-def add_packages(terminal: Terminal, plugin: Plugin) -> Plugin:
-    run = partial(run_job, terminal.dispatcher, call_of(terminal, None))
-    return install_dependencies(plugin, terminal.settings, run)
 
 
 def read_given(
@@ -56,11 +43,10 @@ def for_project(report: Report, project: Path | None) -> Report:
     return report
 
 
-def grant_proposal(terminal: Terminal, plugin: Plugin, project: Path, proposal: Proposal) -> None:
-    granting = Granting(terminal.dispatcher, call_of(terminal, project), plugin.source(), everywhere=False)
+def grant_proposal(terminal: Terminal, plugin: Plugin, call: Call, proposal: Proposal) -> None:
     wanted = proposal.model_dump(exclude={"command", "warnings"})
     layer = Layer.model_validate({key: value for key, value in wanted.items() if value})
-    granting.allow(granting.normalized(layer), plugin.digest)
+    terminal.service.allow(call, plugin.name, layer, plugin.digest, everywhere=False)
 
 
 def _label(command: str) -> str:

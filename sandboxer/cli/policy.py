@@ -5,12 +5,8 @@ from typing import Annotated
 import typer
 
 from sandboxer.cli.terminal import JsonOption, ProjectOption, Terminal, current
-from sandboxer.dispatch import Call
-from sandboxer.dispatch.plan import resolve_policy
-from sandboxer.policy.files import PolicyFiles
 from sandboxer.policy.model import Policy
 from sandboxer.sources.source import PROJECT
-from sandboxer.stamps import Stamps
 from sandboxer.text import size
 
 app = typer.Typer(help="What each source may do.", no_args_is_help=True)
@@ -24,16 +20,14 @@ def show(
 ) -> None:
     """Show the policy in force for a source in this project."""
     terminal = current()
-    call, dispatcher = Call(terminal.project(project), terminal.settings), terminal.dispatcher
-    found = dispatcher.source(call, source)
-    resolution, code = resolve_policy(dispatcher.services, found, call.site, call.settings, Stamps())
+    view = terminal.service.policy(terminal.call(project), source)
     if as_json:
-        described = {"source": source, "project": call.project, **resolution.policy.model_dump()}
-        terminal.json({**described, "requested": resolution.requested.given(), "notices": resolution.notices})
+        described = {"source": source, "project": view.project, **view.policy.model_dump()}
+        terminal.json({**described, "requested": view.requested.given(), "notices": view.notices})
         return
-    terminal.say(f"{source} in {call.project or 'no project'}: policy {resolution.policy.name}")
-    _describe(resolution.policy, code.reads_transcript, terminal)
-    for notice in resolution.notices:
+    terminal.say(f"{source} in {view.project or 'no project'}: policy {view.policy.name}")
+    _describe(view.policy, view.reads_transcript, terminal)
+    for notice in view.notices:
         terminal.notice(notice)
 
 
@@ -70,8 +64,7 @@ def _describe(policy: Policy, reads_transcript: bool, terminal: Terminal) -> Non
 def list_policies(as_json: JsonOption = False) -> None:
     """List the named policies that `allow --policy` takes."""
     terminal = current()
-    files = PolicyFiles(terminal.settings.home)
-    rows = [{"name": name, "description": files.description(name)} for name in files.names()]
+    rows = [policy.model_dump() for policy in terminal.service.policies()]
     if as_json:
         terminal.json(rows)
     else:

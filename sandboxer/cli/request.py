@@ -8,7 +8,6 @@ import typer
 
 from sandboxer.cli.fire import BLOCKED, indented
 from sandboxer.cli.terminal import ProjectOption, current
-from sandboxer.dispatch import Call
 from sandboxer.documents import parse_json
 from sandboxer.errors import Blocked, InputError
 from sandboxer.events import MAX_PAYLOAD_BYTES
@@ -31,12 +30,12 @@ def request(
     terminal = current()
     if terminal.interactive:
         raise InputError("There is no request on standard input.", "Pipe in its JSON.")
-    call = Call(terminal.project(project), terminal.settings, terminal.cancellation)
+    call = terminal.call(project)
     document = parse_json(terminal.read_stdin(MAX_PAYLOAD_BYTES), "The request on standard input")
     if not isinstance(document, dict):
         raise InputError("The request on standard input is not a JSON object.")
     draft = read_request(document, api.lower())
-    briefing = terminal.conversations.before_request(call, session, draft.outline(), agent_id=agent_id)
+    briefing = terminal.service.before_request(call, session, draft.outline(), agent_id=agent_id)
     for outcome in briefing.outcomes:
         for message in outcome.messages:
             terminal.warn(f"message:\n{indented(message)}")

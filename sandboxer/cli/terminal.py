@@ -8,7 +8,7 @@ import json
 import os
 import select
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
@@ -20,13 +20,16 @@ import typer
 from sandboxer.cancellation import Cancellation
 from sandboxer.errors import InputError, SandboxError
 from sandboxer.outcome import Notice
+from sandboxer.remote.login import find_login
 from sandboxer.settings import Settings
 from sandboxer.sources.files import as_project, find_project
 from sandboxer.text import one_line, printable
 
 if TYPE_CHECKING:
-    from sandboxer.conversations import Conversations
-    from sandboxer.dispatch import Dispatcher
+    from sandboxer.dispatch import Call, Dispatcher
+    from sandboxer.remote.service import RemoteService
+    from sandboxer.service.interface import Service
+    from sandboxer.service.local import LocalService
     from sandboxer.store import Store
 
 ProjectOption = Annotated[
@@ -78,11 +81,14 @@ class Terminal:
         self._resources.callback(store.close)
         return store
 
+    def _check_not_lost(self) -> None:
+        if self._lost:
+            raise SandboxError(self._lost, "Try again; the next command starts a new one.")
+
     @cached_property
     def dispatcher(self) -> "Dispatcher":
         """The daemon's, or else one that lasts as long as this command."""
-        if self._lost:
-            raise SandboxError(self._lost, "Try again; the next command starts a new one.")
+        self._check_not_lost()
         if self._shared:
             return self._shared
         from sandboxer.dispatch import Dispatcher
@@ -92,10 +98,38 @@ class Terminal:
         return dispatcher
 
     @cached_property
-    def conversations(self) -> "Conversations":
-        from sandboxer.conversations import Conversations
+    def local(self) -> "LocalService":
+        from sandboxer.service.local import LocalService
 
-        return Conversations(self.dispatcher)
+        return LocalService(self.store, lambda: self.dispatcher)
+
+    @cached_property
+    def remote(self) -> "RemoteService | None":
+        """The team server that the caller uses, if any."""
+        if not (login := find_login(self.settings)):
+            return None
+        from sandboxer.remote.kept import kept_service
+        from sandboxer.remote.service import RemoteService
+
+        if self.in_daemon:
+            return kept_service(login, self.settings)
+        return self._resources.enter_context(closing(RemoteService(login, self.settings)))
+
+    @property
+    def service(self) -> "Service":
+        self._check_not_lost()
+        return self.remote or self.local
+
+    @property
+    def team(self) -> "RemoteService":
+        if not self.remote:
+            raise InputError("This needs a team server.", "sandboxer login URL")
+        return self.remote
+
+    def call(self, project: str | None) -> "Call":
+        from sandboxer.dispatch import Call
+
+        return Call(self.project(project), self.settings, self.cancellation)
 
     def project(self, option: str | None) -> Path | None:
         settings = self.settings

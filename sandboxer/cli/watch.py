@@ -10,6 +10,7 @@ from sandboxer.cli.fire import show_outcome
 from sandboxer.cli.terminal import ProjectOption, current
 from sandboxer.dispatch import Call
 from sandboxer.errors import InputError
+from sandboxer.events import make_event
 from sandboxer.outcome import Outcome
 from sandboxer.text import one_line
 
@@ -34,7 +35,7 @@ def watch(
     from sandboxer.adapters.files import changes
 
     terminal = current()
-    root, conversations = terminal.required_project(project), terminal.conversations
+    root, service = terminal.required_project(project), terminal.service
 
     def show(path: str, kind: str, outcome: Outcome) -> None:
         if as_json:
@@ -44,14 +45,16 @@ def watch(
         if outcome.runs or outcome.instructions or outcome.notices:
             show_outcome(outcome, terminal)
 
+    recent = partial(service.runs, project=service.project_key(Call(root, terminal.settings)))
+
     def ready() -> None:
         terminal.warn(f"Watching {root}. Press Ctrl-C to stop.")
 
-    for path, kind in changes(str(root), terminal.settings, terminal.store.runs, ready):
+    for path, kind in changes(str(root), terminal.settings, recent, ready):
         call = Call(root, terminal.settings, terminal.cancellation, on_late=partial(show, path, kind))
         payload = {"session_id": session, "file_path": path, "event": kind}
         try:
-            event = conversations.dispatcher.event(call, "FileChanged", payload)
-            show(path, kind, conversations.fire(call, event, named=bool(session)))
+            event = make_event("FileChanged", payload, cwd=str(root))
+            show(path, kind, service.fire(call, event, named=bool(session)))
         except InputError as error:
             terminal.warn(f"error: {path}: {error.message}")

@@ -28,7 +28,7 @@ from sandboxer.sources.source import Source
 from sandboxer.store.runs import RunLog, new_run_id
 
 _DEEPEST_PROJECT = 64
-_PAUSED = Notice(
+PAUSED = Notice(
     source="sandboxer", text="sandboxer is paused, so hooks were skipped.", fix="sandboxer resume"
 )
 
@@ -158,7 +158,7 @@ class Firing:
             if result.hook.kind != "instruction" and not result.run:
                 result.set_run("skipped", detail="sandboxer is paused.")
                 self._logged(result)
-        return merge(self.event, results, [_PAUSED] if results else [])
+        return merge(self.event, results, [PAUSED] if results else [])
 
     def _run_lanes(self, lanes: list[list[Result]]) -> None:
         """The first lane runs on the caller's thread, so that the usual lone hook costs no hand-over."""

@@ -38,11 +38,15 @@ class AsyncSandboxer:
         self,
         project: str | os.PathLike[str] | None = None,
         *,
+        server: str | None = None,
+        token: str | None = None,
         evaluator: Evaluator | None = None,
         environ: Mapping[str, str] | None = None,
         progress: Callable[[str], None] = to_stderr,
     ) -> None:
-        self._box = Sandboxer(project, evaluator=evaluator, environ=environ, progress=progress)
+        self._box = Sandboxer(
+            project, server=server, token=token, evaluator=evaluator, environ=environ, progress=progress
+        )
         self.project = self._box.project
 
     async def fire(self, event: str, payload: Mapping[str, Any] | None = None) -> Outcome:

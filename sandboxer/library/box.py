@@ -4,11 +4,11 @@ import os
 import sys
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
 from sandboxer.cancellation import Cancellation
-from sandboxer.conversations import Conversations
 from sandboxer.dispatch import Call, Dispatcher
 from sandboxer.dispatch.handlers import Evaluator
 from sandboxer.dispatch.mounts import NO_PROJECT
@@ -16,7 +16,10 @@ from sandboxer.errors import Blocked, InputError, SandboxerError
 from sandboxer.events import Event, make_event
 from sandboxer.library.shared import shared
 from sandboxer.outcome import Outcome
+from sandboxer.remote.login import find_login
 from sandboxer.request import Api, read_request
+from sandboxer.service.interface import Service
+from sandboxer.service.local import LocalService
 from sandboxer.settings import Settings
 from sandboxer.sources.files import as_project, find_project
 from sandboxer.store.runs import LoggedRun
@@ -33,6 +36,8 @@ class Sandboxer:
     """Fires events at one project's hooks. Safe to share between threads.
 
     `project` defaults to the nearest folder at or above the current one that has hook files or `.git`.
+    `server` is a team server's URL, or "local"; by default SANDBOXER_SERVER or `sandboxer login` decides.
+    `token` defaults to SANDBOXER_TOKEN or the login's, if that is for this server.
     `evaluator` answers Claude's `prompt` and `agent` hooks. `environ` stands in for `os.environ`.
     `progress` takes lines about slow set-up, such as the first build of the image.
     """
@@ -41,6 +46,8 @@ class Sandboxer:
         self,
         project: str | os.PathLike[str] | None = None,
         *,
+        server: str | None = None,
+        token: str | None = None,
         evaluator: Evaluator | None = None,
         environ: Mapping[str, str] | None = None,
         progress: Callable[[str], None] = to_stderr,
@@ -52,12 +59,27 @@ class Sandboxer:
             find_project(settings.cwd, settings) if project is None else as_project(project, settings)
         )
         self._evaluator = evaluator
-        self._open: Conversations | None = Conversations(shared.open(settings, self.project))
+        self._login = find_login(settings, server, token)
+        self._open: Service | None = self._connect()
+
+    def _connect(self) -> Service:
+        self._pid = os.getpid()
+        if self._login:
+            from sandboxer.remote.service import RemoteService
+
+            remote = RemoteService(self._login, self._settings)
+            self._release: Callable[[], None] = remote.close
+            return remote
+        dispatcher = shared.open(self._settings, self.project)
+        self._release = partial(shared.close, self._settings, self.project)
+        return LocalService(dispatcher.store, lambda: dispatcher)
 
     @property
-    def _conversations(self) -> Conversations:
+    def _service(self) -> Service:
         if not self._open:
             raise SandboxerError("This Sandboxer has been closed.", "Make a new one.")
+        if self._pid != os.getpid():  # After a fork, the child gets sandboxes or connections of its own.
+            self._open = self._connect()
         return self._open
 
     def fire(self, event: str, payload: Mapping[str, Any] | None = None) -> Outcome:
@@ -83,30 +105,35 @@ class Sandboxer:
         return Call(self.project, self._settings, cancellation, evaluator=self._evaluator)
 
     def _fire(self, event: str, payload: Mapping[str, Any] | None, cancellation: Cancellation) -> Outcome:
-        call, conversations = self._call(cancellation), self._conversations
-        made = conversations.dispatcher.event(call, event, payload)
-        return conversations.fire(call, made, named=bool(payload and payload.get("session_id")))
+        made = make_event(event, payload, cwd=str(self.project or NO_PROJECT))
+        return self._service.fire(
+            self._call(cancellation), made, named=bool(payload and payload.get("session_id"))
+        )
 
     def _fire_as(
         self, agent: str, event: str, payload: Mapping[str, Any], cancellation: Cancellation
     ) -> tuple[Event, Outcome]:
         """For the adapter of an agent that places instructions itself."""
         made = make_event(event, payload, cwd=str(self.project or NO_PROJECT), agent=agent, native=payload)
-        return made, self._conversations.fire(self._call(cancellation), made)
+        return made, self._service.fire(self._call(cancellation), made)
 
     @property
     def _dispatcher(self) -> Dispatcher:
-        return self._conversations.dispatcher
+        service = self._service
+        assert isinstance(service, LocalService)
+        return service.dispatcher
 
     def runs(self, limit: int = 20) -> list[LoggedRun]:
         """This project's latest runs, newest first."""
-        return self._dispatcher.store.runs.recent(limit, project=str(self.project or ""))
+        project = self._service.project_key(self._call(Cancellation()))
+        return list(self._service.runs(limit, project=project))
 
     def close(self) -> None:
         """End the project's sandboxes. `async` hooks get five seconds to finish."""
         if self._open:
             self._open = None
-            shared.close(self._settings, self.project)
+            if self._pid == os.getpid():
+                self._release()
 
     def __enter__(self) -> Self:
         return self
@@ -142,7 +169,7 @@ class Session:
         self, request: Mapping[str, Any], api: Api, agent_id: str | None, cancellation: Cancellation
     ) -> dict[str, Any]:
         draft, call = read_request(request, api), self._box._call(cancellation)
-        briefing = self._box._conversations.before_request(
+        briefing = self._box._service.before_request(
             call, self.id, draft.outline(), agent_id=agent_id, program_age=time.time() - _PROGRAM_STARTED
         )
         for outcome in briefing.outcomes:

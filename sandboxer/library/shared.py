@@ -1,5 +1,6 @@
 """One dispatcher for all the library's objects in a process."""
 
+import os
 import threading
 from collections import Counter
 from pathlib import Path
@@ -39,3 +40,5 @@ class Shared:
 
 
 shared = Shared()
+# A child of a fork has none of the threads that a dispatcher needs.
+os.register_at_fork(after_in_child=lambda: Shared.__init__(shared))

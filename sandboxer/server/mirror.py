@@ -4,7 +4,6 @@ The dispatcher reads it as it would any project, links and all. So nothing that 
 """
 
 import os
-import re
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +16,7 @@ from sandboxer.team.wire import Edit
 from sandboxer.text import size
 from sandboxer.workspace import sync
 from sandboxer.workspace.links import stays_inside
-from sandboxer.workspace.local_tree import MOST_DEPTH, CopyTree
+from sandboxer.workspace.local_tree import CopyTree
 from sandboxer.workspace.paths import fold, lineage, split
 from sandboxer.workspace.private_copy import MOST_FILES
 from sandboxer.workspace.protected import DEPENDENCY_FOLDERS
@@ -25,17 +24,9 @@ from sandboxer.workspace.slot import remove_folder
 from sandboxer.workspace.staging import Staging
 from sandboxer.workspace.tree import Change, Entry, Stale, contents, is_kind, same
 
-_unclean = re.compile(r"(^|/)\.{0,2}(/|\Z)|\0").search
-
-
-def check_path(path: str) -> None:
-    if _unclean(path) or path.count("/") >= MOST_DEPTH:
-        raise InputError(f"{path[:200]!r} is not a plain path of up to {MOST_DEPTH} levels.")
-
 
 def _check(change: Change) -> None:
     path, _, new = change
-    check_path(path)
     if not DEPENDENCY_FOLDERS.isdisjoint(fold(path).split("/")):
         raise InputError(f"{path!r} is in a dependency folder, which the set-up command fills.")
     if new is None:
@@ -93,6 +84,7 @@ class Mirror:
     def _note(self, path: str, entry: Entry | None) -> None:
         if same(entry, self._agreed.get(path)):
             self._written.pop(path, None)
+            self._agreed.put(path, entry)  # A file that was being written may have come with a wrong size.
         else:
             self._written[path] = entry
 

@@ -14,9 +14,10 @@ from sandboxer.dispatch import Dispatcher
 from sandboxer.dispatch.project import private_folder
 from sandboxer.errors import InputError
 from sandboxer.server.errors import Refusal
-from sandboxer.server.mirror import Mirror, check_path
+from sandboxer.server.mirror import Mirror
 from sandboxer.server.options import Options
 from sandboxer.sites import Site
+from sandboxer.team.parcel import check_path
 from sandboxer.team.wire import Workspace, decoded
 from sandboxer.workspace.slot import remove_folder
 

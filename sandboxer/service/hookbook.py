@@ -39,9 +39,9 @@ def lyna_entry(
 ) -> dict[str, Any]:
     declared = event_type(event)
     if timeout is not None and not 0 < timeout < float("inf"):
-        raise InputError(f"The timeout is {timeout:g}.", "Give a number of seconds above 0.")
+        raise InputError(f"--timeout is {timeout:g}.", "Give a number of seconds above 0.")
     if matcher and not declared.match_field:
-        raise InputError(f"{declared.name} has nothing for a matcher to test.", "Leave out the matcher.")
+        raise InputError(f"{declared.name} has nothing for a matcher to test.", "Leave out --matcher.")
     entry = {
         "event": declared.name,
         "type": kind,

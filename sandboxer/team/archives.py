@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import tarfile
 import tempfile
 from pathlib import Path
@@ -18,11 +19,12 @@ def archive_name(digest: str, dependencies: object) -> str:
     return hashlib.sha256(f"{digest} {bool(dependencies)}".encode()).hexdigest()
 
 
-def pack(root: Path) -> bytes:
+def pack(root: Path, files: Listing | None = None) -> bytes:
+    """With `files`, those alone: not the packages that were installed among them."""
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=3) as archive:
-        for entry in sorted(root.iterdir()):
-            archive.add(entry, entry.name)
+        for name in sorted(os.listdir(root) if files is None else files):
+            archive.add(root / name, name)
     return packed.getvalue()
 
 

@@ -1,9 +1,19 @@
 """Changes that have come from another machine, with their files' contents."""
 
+import re
 from collections.abc import Callable, Iterable
 
+from sandboxer.errors import InputError
 from sandboxer.team.wire import Edit, decoded
+from sandboxer.workspace.local_tree import MOST_DEPTH
 from sandboxer.workspace.tree import Change, Stale
+
+_unclean = re.compile(r"(^|/)\.{0,2}(/|\Z)|\0").search
+
+
+def check_path(path: str) -> None:
+    if _unclean(path) or path.count("/") >= MOST_DEPTH:
+        raise InputError(f"{path[:200]!r} is not a plain path of up to {MOST_DEPTH} levels.")
 
 
 class Parcel:
@@ -13,6 +23,8 @@ class Parcel:
         self._changes = {change.path: change for change in map(Edit.change, edits)}
         self._data = {decoded(edit.path): edit.data for edit in edits}
         self._read = read
+        for path in self._changes:
+            check_path(path)
 
     def changes(self) -> list[Change]:
         return [self._changes[path] for path in sorted(self._changes)]

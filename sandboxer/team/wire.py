@@ -237,7 +237,7 @@ class PluginUpload(Message):
 
 
 class Pause(Message):
-    seconds: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    seconds: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     """Default: until it is ended."""
     everyone: bool = False
 

@@ -81,8 +81,26 @@ def without_credentials(text: str) -> str:
     kept = [setting for setting in settings if not _is_credential(setting)]
     if kept == settings and not _USERINFO.search(text) and not _SECRET_VALUE.search(text):
         return text
+    return _written(kept)
+
+
+def portable(text: str) -> str:
+    """A repository's config for its copy on another machine, where no path in it would mean anything."""
+    kept = [
+        setting
+        for setting in parse(text)
+        if not _is_credential(setting)
+        and setting.section not in ("include", "includeif")
+        and setting.key not in ("worktree", "worktreeconfig", "bare", "fsmonitor", "sshcommand")
+    ]
+    # The copy has the files' times and sizes, but not their inodes. Git would read them all again each time.
+    kept += [Setting("core", None, "checkstat", " minimal"), Setting("core", None, "trustctime", " false")]
+    return _written(kept)
+
+
+def _written(settings: list[Setting]) -> str:
     lines = []
-    for section, subsection, key, raw in kept:
+    for section, subsection, key, raw in settings:
         lines.append(f"[{section}]" if subsection is None else f'[{section} "{subsection}"]')
         lines.append(f"\t{key}" if raw is None else f"\t{key} ={raw}")
     return without_userinfo("\n".join([*lines, ""]))

@@ -1,6 +1,5 @@
 """Policies, grants, the ceiling, pauses, sandboxes and the audit log."""
 
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +10,7 @@ from fastapi import APIRouter, Query
 from sandboxer.cancellation import Cancellation
 from sandboxer.dispatch import Call
 from sandboxer.policy.ceiling import Ceiling
-from sandboxer.policy.commands import options_for
+from sandboxer.policy.commands import describe
 from sandboxer.policy.grants import EVERYWHERE
 from sandboxer.policy.model import Layer
 from sandboxer.server.access import Admin, Member, ProjectAdmin, TheTeam, Viewer, require
@@ -53,8 +52,8 @@ def _calling(team: Team, token: Token, body: GrantRequest) -> Iterator[Call]:
 
 def _words(body: GrantRequest, layer: Layer | None) -> str:
     place = "every project" if body.everywhere else body.project
-    named = [*options_for(layer or Layer()), *(f"--{name}" for name in body.settings)]
-    return f"{body.source} in {place}: {shlex.join(named) or 'all'}"
+    named = " ".join([describe(layer or Layer()), *(f"--{name}" for name in body.settings)]).strip()
+    return f"{body.source} in {place}: {named or 'all'}"
 
 
 @router.get("/grants")

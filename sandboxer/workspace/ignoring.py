@@ -5,10 +5,13 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from sandboxer import locations
 from sandboxer.documents import decode, read_bytes
 from sandboxer.errors import InputError
 from sandboxer.settings import Settings
+from sandboxer.workspace import gitconfig
 from sandboxer.workspace.git import repository_around
+from sandboxer.workspace.paths import Stamp, probe, relative
 
 IGNORE_FILE = ".gitignore"
 
@@ -21,9 +24,32 @@ class Ignoring:
         self._top = repository.top if repository else root
         self._settings = settings
         config = settings.environ.get("XDG_CONFIG_HOME") or f"{settings.user_home}/.config"
-        files = [f"{config}/git/ignore", *([f"{repository.common}/info/exclude"] if repository else ())]
+        configs = [f"{config}/git/config", f"{settings.user_home}/.gitconfig"]
+        configs += [f"{repository.common}/config"] if repository else []
+        texts = (text for path in configs for text in gitconfig.with_includes(path).values())
+        named = [path for text in texts for path in gitconfig.values(text, "core", "excludesfile") if path]
+        files = [
+            locations.expand(named[-1], settings.environ, self._top) if named else f"{config}/git/ignore"
+        ]
+        files += [f"{repository.common}/info/exclude"] if repository else []
+        above = (
+            f"{folder}/{IGNORE_FILE}" for folder in Path(root).parents if folder.is_relative_to(self._top)
+        )
+        self._outer = {path: probe(path) for path in (*configs, *files, *above)}
+        self._stamps: dict[str, Stamp] = {}
         self._general = [rule for file in reversed(files) for rule in self._read(file, self._top)]
         self._rules: dict[str, _Rules] = {}
+
+    def is_current(self, file: str | None = None) -> bool:
+        """Whether this ignore file in the project is as it was read or, with none, all those outside it."""
+        if file is None:
+            return all(probe(path) == stamp for path, stamp in self._outer.items())
+        return file not in self._stamps or self._stamps[file] == probe(file)
+
+    def forget(self, top: str) -> None:
+        """Have the rules of a folder, and of all below it, read again."""
+        for folder in [folder for folder in self._rules if relative(folder, top) is not None]:
+            del self._rules[folder], self._stamps[f"{folder}/{IGNORE_FILE}"]
 
     def covers(self, path: str, *, folder: bool) -> bool:
         """Whether a path in the project is ignored, given that the folder which holds it is not."""
@@ -44,6 +70,7 @@ class Ignoring:
         return self._rules[folder]
 
     def _read(self, file: str, base: str) -> _Rules:
+        self._stamps[file] = probe(file)
         if not os.path.isfile(file):
             return []
         try:

@@ -1,0 +1,33 @@
+"""Bringing hooks' writes from the server into the member's tree, through the same filter as at home."""
+
+from sandboxer.remote.checkout import Checkout
+from sandboxer.team.parcel import Parcel
+from sandboxer.team.wire import Edit, decoded, encoded
+from sandboxer.workspace import sync
+from sandboxer.workspace.filter import Filter
+from sandboxer.workspace.paths import relative
+from sandboxer.workspace.tree import Change, same
+
+
+def carry_out(checkout: Checkout, edits: list[Edit], granted: tuple[str, ...]) -> sync.Reasons:
+    """Returns why each refused path was, relative to the project. The checkout must be current."""
+    inside, refused = [], {}
+    for edit in edits:
+        path = decoded(edit.path)
+        if inner := relative(path, checkout.folder) if checkout.folder else path:
+            inside.append(edit.model_copy(update={"path": encoded(inner)}))
+        else:
+            refused[path] = "outside the project"
+    parcel, held, layout = Parcel(inside), checkout.tree.entries, checkout.layout
+    wanted = [change for change in parcel.changes() if not same(held.get(change.path), change.new)]
+    changes = [Change(path, held.get(path), new) for path, _, new in wanted]
+    hidden = frozenset(filter(None, (relative(path, checkout.root) for path in layout.masks)))
+    grants = frozenset("" if path == "." else path for path in granted)
+    rules = Filter(checkout.root, checkout.scratch, layout, hidden, grants, lambda _: False)
+    refused |= sync.over_limit(changes) or rules.refusals(changes, held, parcel)
+    for path, old, _ in wanted:
+        if not same(old, held.get(path)):
+            refused.setdefault(path, "conflict: it changed on your machine meanwhile, or git ignores it")
+    sync.spread(refused, changes)
+    sync.apply_out(changes, refused, parcel, checkout.tree)
+    return refused
