@@ -26,6 +26,7 @@ from sandboxer.settings import Settings
 from sandboxer.sites import Site
 from sandboxer.sources.source import Source
 from sandboxer.store.runs import RunLog, new_run_id
+from sandboxer.text import redacted
 
 _DEEPEST_PROJECT = 64
 PAUSED = Notice(
@@ -82,7 +83,11 @@ class Firing:
     def outcome(self) -> Outcome:
         results: list[Result] = []
         lanes: list[list[Result]] = []
-        for source, hooks in self.catalog.by_event.get(self.event.name, ()):
+        declared = self.catalog.by_event.get(self.event.name, ())
+        # Before matching, since `if` tests paths. A member's links are on their own machine.
+        if declared and not self.call.member_site:
+            self.event = with_real_paths(self.event, self.call.project)
+        for source, hooks in declared:
             if self.call.only is not None and source.name not in self.call.only:
                 continue
             if matched := self._match(source, hooks, results):
@@ -91,8 +96,7 @@ class Firing:
         if self.catalog.paused:
             return self._paused(results)
         if lanes:
-            if not self.call.member_site:  # A member's links are on their own machine.
-                self.event = with_real_paths(self.event, self.call.project)
+            self.event.json  # noqa: B018 (a payload that can't be encoded is the caller's error, not each hook's)
             self._run_lanes(lanes)
         outcome = merge(self.event, results, notices)
         if self.call.cancellation.requested:
@@ -229,6 +233,7 @@ class Firing:
             raise
         else:
             assert result.run
+            _hide_secrets(result, call.settings)
             result.notices += filter_reply(result.reply, source.name, plan.policy.answers, plan.project)
             result.run.dropped += result.reply.dropped
             result.run.instructions += result.reply.instructions
@@ -239,6 +244,15 @@ class Firing:
         if self.log:
             log_result(self.log, result, self.event, self.call.site, self.call.settings)
         return result
+
+
+def _hide_secrets(result: Result, settings: Settings) -> None:
+    """From the model. A granted variable may be no secret, so a hook that succeeds is free to quote it."""
+    assert result.plan and result.run
+    reply, package = result.reply, result.source.package
+    secrets = result.plan.secrets(settings) if result.run.exit_code else package.secrets if package else ()
+    if secrets:
+        reply.instructions, reply.reason = redacted([reply.instructions, reply.reason], secrets)
 
 
 def _cannot_run(hook: Hook, call: Call) -> str | None:
@@ -269,7 +283,6 @@ def _lanes(results: Sequence[Result]) -> list[list[Result]]:
 
 def with_real_paths(event: Event, project: Path | None) -> Event:
     """The workspace is mounted at its real path, and the caller may know it through a symlink."""
-    event.json  # noqa: B018 (a payload that can't be encoded is the caller's error, not each hook's)
     payload = dict(event.payload)
     for key in ("cwd", "file_path"):
         if key in payload:

@@ -112,3 +112,17 @@ def test_a_fix_names_the_project_for_a_caller_elsewhere(project):
 def test_a_fixed_instruction_on_stop_is_given_once_a_turn(project):
     project.lyna({"event": "Stop", "type": "prompt", "command": "Summarise."})
     assert [len(project.fire("Stop", stop_hook_active=it).instructions) for it in (False, True)] == [1, 0]
+
+
+def test_a_project_known_through_a_link_keeps_its_path_rules(project, tmp_path):
+    (link := tmp_path / "link").symlink_to(project.root)
+    payload = {"cwd": str(link), "tool_name": "Write", "tool_input": {"file_path": f"{link}/src/a"}}
+    assert project.hook("exit 2", payload=payload, **{"if": "Edit(/src/**)"}).decision == "block"
+
+
+def test_a_failed_command_tells_the_model_no_granted_secret(project, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", "hunter22")
+    project.lyna({"event": "PostToolUse", "command": "set -x; false Bearer $API_TOKEN"})
+    project.allow("--env", "API_TOKEN")
+    (told,) = project.fire("PostToolUse").instructions
+    assert "Bearer [redacted]" in told.text

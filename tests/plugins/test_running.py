@@ -90,3 +90,11 @@ def test_a_plugin_installed_again_starts_with_no_data(host, tmp_path):
     host.plugin("remove", "guard")
     host.install(source)
     assert host.told() == ["1"]
+
+
+def test_a_sensitive_option_never_reaches_the_model(host, tmp_path):
+    files = plugin_files(
+        command="echo key $CLAUDE_PLUGIN_OPTION_KEY", userConfig={"key": {"sensitive": True}}
+    )
+    host.install(write(tmp_path / "p", files), "--option", "key=hunter22")
+    assert host.told() == ["key [redacted]"]
