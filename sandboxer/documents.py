@@ -20,6 +20,9 @@ MAX_DEPTH = 64
 
 # Escaped backslashes and whole pairs are consumed first, so that only a lone half is left over.
 _SURROGATE = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
+# tomllib's time and memory grow with the square of the parts in a dotted key, so it must not see a long one.
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_LONG_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}\.){{{MAX_DEPTH + 1}}}", re.MULTILINE)
 
 
 class Repeating(dict[str, Any]):
@@ -137,8 +140,11 @@ def read_json(path: Path) -> object:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    if _LONG_KEY.search(text):
+        raise _too_deep(str(path))
     try:
-        document = tomllib.loads(read_text(path))
+        document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.", "Correct that line.") from error
     except RecursionError as error:

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from sandboxer.cli.terminal import current
-from sandboxer.dialects import DIALECTS
+from sandboxer.dialects.claude import Claude
+from sandboxer.dialects.lyna import Lyna
 from sandboxer.dialects.matching import MAX_PATTERN_SIZE
 from sandboxer.dialects.reading import MAX_COMMAND_BYTES, MAX_ENTRIES
 from sandboxer.errors import InputError
@@ -54,14 +55,14 @@ def _list_of(definition: str) -> Schema:
 
 
 def hooks_schema() -> Schema:
-    lyna_types, claude_types = (list(DIALECTS[name].syntax.kinds) for name in ("lyna", "claude"))
+    lyna_types, claude_types = list(Lyna.syntax.kinds), list(Claude.syntax.kinds)
     lyna = {"event": {"enum": list(EVENT_TYPES)}, "type": {"enum": lyna_types}, "matcher": _MATCHER}
     needs = [
         {"if": _object({"type": {"const": kind}}, ["type"]), "then": {"required": [_NEEDED[kind]]}}
         for kind in claude_types
     ]
     handler = _object({"type": {"enum": claude_types}} | _HANDLER | _CLAUDE_HANDLER, ["type"])
-    events = dict.fromkeys(EVENT_TYPES, {"$ref": "#/$defs/groups"})
+    events = {name: {"$ref": "#/$defs/groups"} for name in EVENT_TYPES}
     hooks = {
         "description": "A list of Lyna hooks, or Claude Code's hooks by event.",
         "if": {"type": "array"},

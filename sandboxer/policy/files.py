@@ -12,13 +12,18 @@ DEFAULT = "default"
 
 
 def read_layer(path: Path) -> Layer:
-    return validate(Layer, _lower_keys(read_toml(path)), str(path))
+    return validate(Layer, _lower_keys(read_toml(path), path), str(path))
 
 
-def _lower_keys(value: object) -> object:
+def _lower_keys(value: object, path: Path) -> object:
     if not isinstance(value, dict):
         return value
-    return {key.lower().replace("-", "_"): _lower_keys(item) for key, item in value.items()}
+    lowered = {}
+    for key, item in value.items():
+        if (name := key.lower().replace("-", "_")) in lowered:
+            raise InputError(f"{path} sets {name} twice, in two spellings.", "Keep one of them.")
+        lowered[name] = _lower_keys(item, path)
+    return lowered
 
 
 class PolicyFiles:

@@ -2,28 +2,31 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from sandboxer.hooks import Hook
 
-_VARIABLE = re.compile(r"\$\{(\w+)(?::?-[^}]*)?\}|\$(\w+)|^(~)(?=/)")
+_VARIABLE = re.compile(r"\$\{(\w+)(?::?-[^}]{0,200}+)?\}|\$(\w+)|^(~)(?=/)")
+_PROJECT_ROOT = re.compile(r"\$\(git rev-parse --show-toplevel[^)]{0,200}\)")
+# Not `shlex`, whose time grows with the square of a word's length. A comment matches as an empty word.
+_QUOTING = re.compile(r"""'([^']*+)'|"((?:[^"\\]|\\.)*+)"?|\\(.)""", re.DOTALL)
+_WORD = re.compile(r"""\#[^\n]*+|((?:[^\s();<>|&'"\\]++|'[^']*+'|"(?:[^"\\]|\\.)*+"?|\\.)++)""", re.DOTALL)
+_LONGEST_PATH = 4096
 _TRANSCRIPT = re.compile(rb"transcript[_-]?path", re.IGNORECASE)
 _LARGEST_SCANNED = 32 * 2**20
+
+
+def _unquoted(match: re.Match[str]) -> str:
+    return match[1] or match[3] or re.sub(r'\\(["\\])', r"\1", match[2] or "")
 
 
 def _words(hook: Hook) -> list[str]:
     if hook.args is not None:
         return [hook.command, *hook.args]
     # A command substitution here nearly always finds the project's root.
-    command = re.sub(r"\$\(git rev-parse --show-toplevel[^)]*\)", "$CLAUDE_PROJECT_DIR", hook.command)
-    lexer = shlex.shlex(command.replace("${/}", "/"), posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    try:
-        words = list(lexer)
-    except ValueError:
-        words = command.split()
+    command = _PROJECT_ROOT.sub("$CLAUDE_PROJECT_DIR", hook.command).replace("${/}", "/")
+    words = [_QUOTING.sub(_unquoted, word) for word in _WORD.findall(command) if word]
     # A word with spaces may be a command itself, as in `bash -c "node x.js"`.
     return words + [part.strip("\"';") for word in words if " " in word for part in word.split()]
 
@@ -34,7 +37,8 @@ def named_files(hook: Hook, variables: Mapping[str, str], cwd: Path) -> list[Pat
     def value(match: re.Match[str]) -> str:
         return variables.get(match[1] or match[2] or "HOME", match[0])
 
-    paths = (os.path.normpath(cwd / _VARIABLE.sub(value, word)) for word in _words(hook))
+    words = (word for word in dict.fromkeys(_words(hook)) if len(word) < _LONGEST_PATH)
+    paths = (os.path.normpath(os.path.join(cwd, _VARIABLE.sub(value, word))) for word in words)
     return [Path(path) for path in dict.fromkeys(paths) if os.path.isfile(path)]
 
 

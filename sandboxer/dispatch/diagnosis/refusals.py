@@ -21,6 +21,7 @@ _READ_ONLY = (
 _TOOL_ERROR = re.compile(r"\s*(?:error: |\[error\] |Error: EROFS|OSError: |[Cc]aused? ?\w*: )")
 _BY_DASH = re.compile(r"\S+: \d+: cannot create ")
 _MAKES_FOLDER = re.compile(r"\bmkdir\b|create directory")
+_PROXY_REFUSAL = re.compile(r"\bE403\b|403 Forbidden|tunnel (?:error|failed)")
 _UNTRUSTED = re.compile(
     r"CERTIFICATE_VERIFY_FAILED|SELF_SIGNED_CERT_IN_CHAIN|UNABLE_TO_(?:GET_ISSUER_CERT|VERIFY_LEAF)"
     r"|UnknownIssuer|SSL certificate problem"
@@ -79,11 +80,12 @@ def _way_to_write(scene: Scene, relative: str, *, folder: bool) -> str:
 
 
 def no_network(scene: Scene, output: str, code: int) -> Finding | None:
-    """A refused host counts only if the output names it: many tools look for updates, and carry on."""
+    """A refused host counts only if the output shows it: many tools look for updates, and carry on."""
     connections = scene.process.connections
     if not (code and connections) or scene.holds_back(code):
         return None
-    if any(not it.allowed and it.host and it.host in output for it in connections):
+    refused = [it.host for it in connections if not it.allowed]
+    if refused and (_PROXY_REFUSAL.search(output) or any(host and host in output for host in refused)):
         return Finding("failed without the network.", ours=True)
     if _UNTRUSTED.search(output):
         fix = "Behind a proxy that inspects TLS, set SSL_CERT_FILE to its certificate."
