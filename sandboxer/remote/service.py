@@ -83,6 +83,7 @@ class RemoteService:
 
     def fire(self, call: Call, event: Event, *, named: bool = False) -> Outcome:
         event = with_real_paths(event, call.project)
+        event.json  # noqa: B018 (a payload that can't be encoded is the caller's error, not the server's)
         body = wire.FireRequest(
             event=event.name,
             payload=dict(event.payload),
