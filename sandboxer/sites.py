@@ -26,6 +26,8 @@ class Site:
     """The copy, which holds the root and its repository."""
     shown_top: str = ""
     """Where the member has what `top` holds."""
+    checkout: str = ""
+    """Tells a member's copies of one project apart, and is the same on every replica."""
 
     @staticmethod
     @lru_cache(maxsize=1024)
@@ -40,7 +42,7 @@ class Site:
     @property
     def identity(self) -> str:
         """Sites for which this differs share no folder and no conversation."""
-        return f"{self.owner}:{self.root or self.key}" if self.owner else self.key
+        return f"{self.owner}:{self.key}:{self.checkout}" if self.owner else self.key
 
     def show(self, text: str) -> str:
         """A path, or a message, with the copy's paths as the member's."""

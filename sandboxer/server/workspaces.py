@@ -117,4 +117,4 @@ def _site(folder: Path, member: str, project: str, workspace: Workspace) -> Site
             "Move the checkout.",
         )
     check_path(f"{top[1:]}/{inner}" if inner else top[1:])
-    return Site(folder / "tree" / inner, project, member, str(folder / "tree"), top)
+    return Site(folder / "tree" / inner, project, member, str(folder / "tree"), top, f"{folder.name}/{inner}")
