@@ -21,6 +21,8 @@ _SIGNIFICANT = (
         "GEMINI_CLI_HOME",
         "SANDBOXER_BACKEND",
         "SANDBOXER_IMAGE",
+        "SSL_CERT_FILE",
+        "NODE_EXTRA_CA_CERTS",
     ),
     *ENGINE_VARIABLES,
     *CLUSTER_VARIABLES,

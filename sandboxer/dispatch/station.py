@@ -206,7 +206,7 @@ class Station:
             background=policy.background,
             parking=self._services.pool.parks and not self._override,
             image=plan.image,
-            first_on_path=tuple(map(self.site.show, program_folders(installed))),
+            first_on_path=(*map(self.site.show, program_folders(installed)), *plan.first_on_path),
             search_path=settings.environ.get("PATH", "") if plan.backend.name == "bubblewrap" else "",
         )
         # Keep the object where nothing differs, so that the pool's comparison is one of identity.

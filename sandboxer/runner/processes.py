@@ -42,10 +42,7 @@ class Process:
         (stdin, self.stdin), (self.stdout, stdout), (self.stderr, stderr) = os.pipe(), os.pipe(), os.pipe()
         theirs = [stdin, stdout, stderr] if control is None else [stdin, stdout, stderr, control]
         try:
-            actions = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(theirs)]
-            self.pid = os.posix_spawn(
-                program, list(argv), env, file_actions=actions, setsid=True, setsigdef=_RESTORED_SIGNALS
-            )
+            self.pid = _spawn(program, list(argv), env, theirs)
         except (OSError, ValueError):
             self.close()
             raise
@@ -58,6 +55,38 @@ class Process:
     def close(self) -> None:
         for fd in (self.stdin, self.stdout, self.stderr):
             os.close(fd)
+
+
+def _spawn(program: str, argv: list[str], env: Mapping[str, str], streams: list[int]) -> int:
+    actions = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(streams)]
+    try:
+        return os.posix_spawn(
+            program, argv, env, file_actions=actions, setsid=True, setsigdef=_RESTORED_SIGNALS
+        )
+    except NotImplementedError:  # No `setsid` in Pythons that were built for an old glibc, such as conda's.
+        return _fork_and_exec(program, argv, env, streams)
+
+
+def _fork_and_exec(program: str, argv: list[str], env: Mapping[str, str], streams: list[int]) -> int:
+    failure, report = os.pipe()
+    with open(failure, "rb", buffering=0) as reader:
+        with open(report, "wb", buffering=0) as writer:
+            if not (pid := os.fork()):
+                try:
+                    os.setsid()
+                    for number in _RESTORED_SIGNALS:
+                        _signal.signal(number, _signal.SIG_DFL)
+                    for number, fd in enumerate(streams):
+                        os.dup2(fd, number)
+                    os.execve(program, argv, env)
+                except OSError as error:
+                    writer.write(bytes([error.errno or errno.EINVAL]))
+                finally:
+                    os._exit(127)
+        if code := reader.read(1):
+            os.waitpid(pid, 0)
+            raise OSError(code[0], os.strerror(code[0]))
+    return pid
 
 
 def which(name: str, env: Mapping[str, str]) -> str:
