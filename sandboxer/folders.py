@@ -1,9 +1,12 @@
-"""Removing folders that hooks have written."""
+"""Scratch folders, and removing folders that hooks have written."""
 
+import fcntl
 import os
 import shutil
 import stat
-from contextlib import suppress
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 
@@ -22,3 +25,32 @@ def remove_tree(path: Path) -> None:
                 with suppress(OSError, ValueError, NotImplementedError):
                     os.chmod(folder, stat.S_IRWXU, dir_fd=parent, follow_symlinks=False)
         shutil.rmtree(path)
+
+
+@contextmanager
+def _locked(folder: Path, how: int) -> Iterator[None]:
+    handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(handle, how)
+        yield
+    finally:
+        os.close(handle)
+
+
+@contextmanager
+def scratch_folder(home: Path) -> Iterator[Path]:
+    """It goes at the end or, if this process is killed, at the next `remove_abandoned_scratch`."""
+    (home / "trials").mkdir(exist_ok=True)
+    with ExitStack() as stack:
+        with _locked(home / "trials", fcntl.LOCK_SH):
+            folder = Path(tempfile.mkdtemp(dir=home / "trials"))
+            stack.enter_context(_locked(folder, fcntl.LOCK_EX))
+        stack.callback(remove_tree, folder)
+        yield folder
+
+
+def remove_abandoned_scratch(home: Path) -> None:
+    with suppress(OSError), _locked(home / "trials", fcntl.LOCK_EX | fcntl.LOCK_NB):
+        for folder in (home / "trials").iterdir():
+            with suppress(OSError), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                remove_tree(folder)

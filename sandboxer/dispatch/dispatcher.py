@@ -2,7 +2,6 @@
 
 import logging
 import shlex
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -26,6 +25,7 @@ from sandboxer.dispatch.station import Override, Station
 from sandboxer.dispatch.trial import Trial
 from sandboxer.errors import SandboxerError, StoreError
 from sandboxer.events import Event, make_event
+from sandboxer.folders import remove_abandoned_scratch, scratch_folder
 from sandboxer.outcome import Notice, Outcome
 from sandboxer.policy.model import Layer
 from sandboxer.sandbox.pool import Lease
@@ -131,9 +131,7 @@ class Dispatcher:
         """
         own, policies = source.name in (PROJECT, USER), self.services.policies
         override = Override(policies.default(own=own).under(grant or Layer(), own=own), mounts, rehearse)
-        (self.store.home / "trials").mkdir(exist_ok=True)
-        folder = Path(tempfile.mkdtemp(dir=self.store.home / "trials"))
-        with self._holding(call.site) as project:
+        with scratch_folder(self.store.home) as folder, self._holding(call.site) as project:
             station = Station(self.services, call.site, project.workspace, folder, override)
             try:
                 yield Trial(call, source, station, Configuration(-1, {}), self._threads)
@@ -186,6 +184,7 @@ class Dispatcher:
         return bool(self._detached)
 
     def _evict_idle(self) -> None:
+        remove_abandoned_scratch(self.store.home)
         while not self._closed.wait(min(self.idle_seconds / 2, 30)):
             long_ago = time.monotonic() - self.idle_seconds
             self.services.pool.evict(

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from sandboxer.dispatch import mounts
 from sandboxer.dispatch.borrowing import borrowed_mounts, project_path
-from sandboxer.dispatch.borrowing import borrowed_mounts, project_path
 from sandboxer.dispatch.services import Services
 from sandboxer.errors import InputError
 from sandboxer.outcome import Notice
@@ -40,7 +39,6 @@ class Plan:
     plugin: str | None
     site: Site
     mounts: list[Mount] = field(default_factory=list)
-    first_on_path: tuple[str, ...] = ()
     first_on_path: tuple[str, ...] = ()
 
     def variables(self, settings: Settings) -> dict[str, str]:
@@ -113,10 +111,6 @@ def make_plan(
         plan.image = None
     _add_private_folders(plan, folder)
     plan.mounts += support_mounts(services.store.home)
-    local = None if site.owner else project
-    plan.mounts += borrowed_mounts(policy, local, services.store.home, settings, stamps)
-    if plan.backend.name == "docker":
-        plan.first_on_path = project_path(local, settings)
     local = None if site.owner else project
     plan.mounts += borrowed_mounts(policy, local, services.store.home, settings, stamps)
     if plan.backend.name == "docker":

@@ -3,7 +3,6 @@
 import fcntl
 import os
 import re
-import tempfile
 import time
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
@@ -14,7 +13,7 @@ from pathlib import Path
 
 from sandboxer.cancellation import Cancellation
 from sandboxer.errors import InputError
-from sandboxer.folders import remove_tree
+from sandboxer.folders import remove_tree, scratch_folder
 from sandboxer.plugins.code import Code
 from sandboxer.plugins.contents import read_contents
 from sandboxer.plugins.fetch.fetcher import Fetcher
@@ -31,7 +30,6 @@ KEPT_SECONDS = 24 * 3600
 """How long a replaced copy stays, for runs under way and for conversations that were told its path."""
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")
-_STAGING = ".staging"
 
 
 def checked_name(name: str) -> str:
@@ -60,13 +58,12 @@ class Installer:
     @contextmanager
     def staged(self, origin: Origin, name: str | None = None) -> Iterator[Plugin]:
         """A private copy of the plugin. This copy is reviewed, and `install` moves it into place."""
-        staging = self.plugins.folder / _STAGING
-        staging.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=staging) as scratch:
+        self.plugins.folder.mkdir(parents=True, exist_ok=True)
+        with scratch_folder(self.plugins.folder.parent) as scratch:
             try:
-                plugin = self._stage(origin, name, Path(scratch))
+                plugin = self._stage(origin, name, scratch)
             except InputError as error:
-                message = re.sub(rf"{re.escape(scratch)}/[\w-]+/", "", error.message)
+                message = re.sub(rf"{re.escape(str(scratch))}/[\w-]+/", "", error.message)
                 raise InputError(message, error.fix) from error
             yield plugin
 
@@ -181,5 +178,4 @@ class Installer:
             with suppress(OSError):
                 if copy not in in_use and time.time() - copy.lstat().st_mtime > KEPT_SECONDS:
                     remove_tree(copy)
-                    if copy.parent.name != _STAGING:
-                        copy.parent.rmdir()
+                    copy.parent.rmdir()

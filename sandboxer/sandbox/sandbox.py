@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from weakref import WeakSet
 
 from sandboxer.cancellation import Cancellation
 from sandboxer.errors import SandboxError, Transient
@@ -65,6 +66,7 @@ class Sandbox:
         self.instance = backend.start(spec, progress)
         self._mirrored = self.instance if isinstance(self.instance, Mirrored) else None
         self._wake_read, self._wake_write = os.pipe()
+        _started.add(self)
         self._reader = threading.Thread(target=self._serve, name=f"sandbox {spec.source}", daemon=True)
         self._reader.start()
         self._write(bootstrap.greeting(spec))
@@ -230,3 +232,18 @@ class Sandbox:
     @property
     def gone(self) -> bool:
         return not self._reader.is_alive()
+
+
+_started: WeakSet[Sandbox] = WeakSet()
+
+
+def _leave_to_parent() -> None:
+    """A sandbox ends when the last copy of its stream is closed, so a child of a fork must hold none."""
+    for sandbox in [it for it in _started if not it.failure]:
+        sandbox.failure = SandboxError("The sandbox belongs to the process that this one was forked from.")
+        # The stream's object still owns its number, and will close it.
+        os.dup2(sandbox._wake_read, sandbox.instance.fileno(), inheritable=False)
+        os.close(sandbox._wake_write)
+
+
+os.register_at_fork(after_in_child=_leave_to_parent)

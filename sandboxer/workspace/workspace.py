@@ -45,6 +45,9 @@ class Workspace:
         with self._lock:
             last, self._layout = self._layout, None
             try:
+                if not os.access(self._scratch, os.F_OK):  # The masks have been deleted.
+                    self._scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+                    last, self._planner = None, Planner(str(self.root), self._scratch)
                 self._layout = last if last and self._is_current() else self._plan(last)
             except OSError as error:
                 raise SandboxError(

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Protocol, runtime_checkable
 
 from sandboxer.errors import SandboxError
@@ -83,4 +84,7 @@ def is_alive(pid: int) -> bool:
         return False
     except PermissionError:
         pass
+    # A killed process can still be signalled until it is reaped, which some inits never do.
+    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as status:
+        return not status.read().rpartition(b") ")[2].startswith(b"Z")
     return True
