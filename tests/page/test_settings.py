@@ -169,4 +169,28 @@ def test_only_an_administrator_gets_the_controls_and_the_audit_log(team, visit):
         expect(page.get_by_role("link", name="Audit log")).to_have_count(0)
         page.get_by_role("link", name="Hooks").click()
         expect(page.get_by_text("No hooks")).to_be_visible()
-        expect(main.locator("button")).to_have_text(offered * 2)
+        expect(main.locator("button")).to_have_text(offered)
+
+
+@pytest.mark.parametrize("source", ["user", "plugin"])
+def test_a_grant_from_a_teams_page_holds_for_its_members(team, visit, source):
+    laptop = team.member("laptop")
+    laptop.run("true")
+    if source == "plugin":
+        source = team.member("lead").install()
+    page = visit("lead", "/?view=hooks" if source == "user" else f"/?view=plugins&plugin={source}")
+    expect(button(page, "Grant…")).to_have_count(1)  # None for `project`, whose grants need a checkout.
+    button(page, "Grant…").click()
+    page.get_by_label("Where").select_option("shop")
+    page.get_by_label("Write to", exact=True).fill("build")
+    page.get_by_label("Variables", exact=True).fill("CI")
+    button(page, "Review…").click()
+    button(page, "Allow").click()
+    expect(page.get_by_text("Granted.")).to_be_visible()
+    policy = policy_of(laptop, source)
+
+    button(page, "Revoke the grant in shop").click()
+    button(page, "Revoke").click()
+    expect(page.get_by_text("Revoked.")).to_be_visible()
+    assert (policy["write"], policy["env"]) == (["build"], ["CI"])
+    assert not policy_of(laptop, source)["env"]

@@ -52,7 +52,7 @@ function drawBar(current) {
     h(
       "div",
       { class: "account" },
-      me.team && h("span", {}, me.name, " ", h("span", { class: "muted" }, me.role)),
+      me.team && h("span", {}, me.name, " ", h("span", { class: "tag" }, me.role)),
       button("Log out", logOut, { class: "quiet" }),
     ),
   );

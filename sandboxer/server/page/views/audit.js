@@ -7,9 +7,9 @@ import { empty, heading, table, time } from "../lib/parts.js";
 const LIMIT = 500;
 const COLUMNS = [
   { title: "When", class: "when start", cell: (entry) => time(entry.at) },
-  { title: "Who", class: "name", cell: (entry) => entry.actor },
+  { title: "Who", class: "event wrapped", cell: (entry) => entry.actor },
   { title: "Action", class: "event", cell: (entry) => entry.action },
-  { title: "Detail", class: "mono wrapped whole", cell: (entry) => entry.detail },
+  { title: "Detail", class: "wrapped whole", cell: (entry) => h("p", { class: "mono prose" }, entry.detail) },
 ];
 
 export async function auditView() {

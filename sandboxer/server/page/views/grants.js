@@ -4,7 +4,7 @@ import { get, send } from "../lib/api.js";
 import { button, toast } from "../lib/controls.js";
 import { ask } from "../lib/dialog.js";
 import { fill, h } from "../lib/dom.js";
-import { badge, card, empty, list } from "../lib/parts.js";
+import { badge, card, code, empty, list } from "../lib/parts.js";
 import { EVERYWHERE, giveGrant, placeOf } from "./granting.js";
 import { layerFacts } from "./policy.js";
 
@@ -26,18 +26,21 @@ function revoke(grant) {
 
 /** `digest` is that of the plugin whose review is on the page, if the source is one. */
 export async function grantsCard(me, title, source, digest) {
-  const content = h("div");
+  const content = h("div", { tabindex: -1 });
+  const inCharge = me.role === "admin";
+  // Such a grant is tied to the project's hooks as they are, and a team's page has no checkout to read them from.
+  const needsCheckout = me.team && source === "project";
   const after = (change, news) => async () => {
     if (!(await change())) return;
     await draw();
-    give.focus();
+    (give || content).focus();
     toast(news);
   };
   const entry = (grant) => {
     const lapsed = digest && grant.digest !== digest && badge("Lapsed: the plugin has changed", "warn");
     const label = { class: "quiet danger", "aria-label": `Revoke the grant in ${where(grant)}` };
     const undo =
-      (grant.project === EVERYWHERE ? me.admin : give) &&
+      (grant.project === EVERYWHERE ? me.admin : inCharge) &&
       button(
         "Revoke…",
         after(() => revoke(grant), "Revoked."),
@@ -59,11 +62,13 @@ export async function grantsCard(me, title, source, digest) {
     fill(content, grants.length ? list(grants.map(entry)) : none);
   };
   const give =
-    me.role === "admin" &&
+    inCharge &&
+    !needsCheckout &&
     button(
       "Grant…",
       after(() => giveGrant(me, source, digest), "Granted."),
     );
   await draw();
-  return card(title, content, give);
+  const hint = inCharge && h("small", {}, "Run ", code("sandboxer allow project"), " in a checkout");
+  return card(title, content, give || hint);
 }
