@@ -56,6 +56,12 @@ def project_path(project: Path | None, settings: Settings) -> tuple[str, ...]:
     return tuple(folder for folder in map(os.path.normpath, folders) if folder.startswith(f"{project}/"))
 
 
+def tool_variables(project: Path, stamps: Stamps) -> dict[str, str]:
+    """`uv run` would rebuild the project whenever a file's time differs, and it has no network to do so."""
+    stamps.add(project / "uv.lock")
+    return {"UV_NO_SYNC": "1"} if os.path.exists(project / "uv.lock") else {}
+
+
 def _pythons(project: Path, settings: Settings, stamps: Stamps) -> Iterator[Mount]:
     """The project's author chooses its links, so they may only pick among a version manager's Pythons."""
     stores = [

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sandboxer.dispatch import mounts
-from sandboxer.dispatch.borrowing import borrowed_mounts, project_path
+from sandboxer.dispatch.borrowing import borrowed_mounts, project_path, tool_variables
 from sandboxer.dispatch.services import Services
 from sandboxer.errors import InputError
 from sandboxer.outcome import Notice
@@ -17,7 +17,7 @@ from sandboxer.sandbox.spec import HOME, Mount
 from sandboxer.settings import Settings
 from sandboxer.sites import Site
 from sandboxer.sources.code import Code, code_of
-from sandboxer.sources.source import USER, Source
+from sandboxer.sources.source import PROJECT, USER, Source
 from sandboxer.stamps import Stamps
 
 _AGENT_FOLDERS = (".claude", ".codex", ".gemini", ".cursor", ".copilot", ".lyna_ai")
@@ -40,10 +40,11 @@ class Plan:
     site: Site
     mounts: list[Mount] = field(default_factory=list)
     first_on_path: tuple[str, ...] = ()
+    tool_variables: dict[str, str] = field(default_factory=dict)
 
     def variables(self, settings: Settings) -> dict[str, str]:
         """What a run gets besides its dialect's variables. Granted ones come from each caller."""
-        variables = dict(self.source.package.env) if self.source.package else {}
+        variables = dict(self.source.package.env if self.source.package else self.tool_variables)
         if self.policy.write:
             variables["PYTHONDONTWRITEBYTECODE"] = (
                 "1"  # The filter would refuse, and report, each cache file.
@@ -113,6 +114,8 @@ def make_plan(
     plan.mounts += support_mounts(services.store.home)
     local = None if site.owner else project
     plan.mounts += borrowed_mounts(policy, local, services.store.home, settings, stamps)
+    if project and source.name == PROJECT:
+        plan.tool_variables = tool_variables(project, stamps)
     if plan.backend.name == "docker":
         plan.first_on_path = project_path(local, settings)
     _add_scripts(plan, code, folder, settings)
