@@ -4,11 +4,11 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from benchmarks import memory, overhead, scale, scripts
+from benchmarks import inputs, memory, overhead, scale, scripts
 from benchmarks.bench import scratch
 from benchmarks.measure import HEADING
 
-SECTIONS = ("library", "cli", "scripts", "cold", "plugins", "large", "projects", "memory")
+SECTIONS = ("library", "cli", "scripts", "cold", "plugins", "large", "inputs", "projects", "memory")
 
 
 def main() -> None:
@@ -33,6 +33,7 @@ def main() -> None:
         "cold": overhead.cold,
         "plugins": scale.many_plugins,
         "large": scale.large_inputs,
+        "inputs": inputs.growing_inputs,
         "projects": scale.many_projects,
         "memory": partial(memory.memory, events=options.events),
     }
