@@ -70,8 +70,9 @@ _INPUTS: dict[str, tuple[Callable[[Bench, int], Work], int, int]] = {
 
 def growing_inputs(bench: Bench) -> Iterator[Row]:
     for name, (make, usual, largest) in _INPUTS.items():
+        baseline = make(bench, usual)
         for size in (10 * usual, largest):
-            times = side_by_side({"usual": make(bench, usual), "large": make(bench, size)}, 7, warm_up=1)
+            times = side_by_side({"usual": baseline, "large": make(bench, size)}, 11, warm_up=1)
             ratio = times["large"].median / size / (times["usual"].median / usual)
             # The largest inputs leave the processor's caches, which costs a constant factor.
             limit = 2 if size < largest else 5
