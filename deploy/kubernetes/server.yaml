@@ -30,6 +30,7 @@ spec:
       containers:
         - name: server
           image: sandboxer-server
+          imagePullPolicy: IfNotPresent
           command: [/opt/sandboxer/bin/sandboxer, serve, --host, 0.0.0.0, --port, "7717"]
           env:
             - {name: SANDBOXER_BACKEND, value: kubernetes}

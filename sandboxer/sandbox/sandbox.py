@@ -170,8 +170,6 @@ class Sandbox:
             self._fail(SandboxError(f"The sandbox broke the protocol ({error}) and was destroyed."))
         except (EOFError, OSError):
             self._fail(self._ended())
-        except SandboxError as failure:
-            self._fail(failure)
         finally:
             self._fail(SandboxError("The connection to the sandbox failed."))
             self._gateway.close()
@@ -180,6 +178,9 @@ class Sandbox:
             os.close(self._wake_read)
 
     def _ended(self) -> SandboxError:
+        # With no run to report on, the sooner it is known to be broken the sooner it is replaced.
+        if self._mirrored and self._processes and (known := self._mirrored.cause_of_end()):
+            return known
         said = one_line(self.instance.complaint()[-400:], 400)
         if not self.enforcement:
             return Transient(f"The sandbox ended as it started: {said or 'it gave no reason'}")

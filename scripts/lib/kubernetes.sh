@@ -28,7 +28,7 @@ contexts: [{name: test, context: {cluster: test, user: $1}}]
 users: [{name: $1, user: {token: "$2"}}]
 clusters:
   - name: test
-    cluster: {server: "https://$NODE_ADDRESS:6443", certificate-authority: $CLUSTER/certificates/apiserver.crt}
+    cluster: {server: "https://$NODE_ADDRESS:443", certificate-authority: $CLUSTER/certificates/apiserver.crt}
 YAML
 }
 
@@ -88,6 +88,8 @@ prepare_node() {
     ip link set lo up
     ip link add node0 type veth peer name node1
     ip address add "$NODE_ADDRESS/24" dev node0
+    # The API's service address. There is no kube-proxy, so the API server listens there itself.
+    ip address add 10.213.1.1 dev lo
     ip link set node0 up
     ip link set node1 up
     nft --file "$CLUSTER/cut-off.nft"
@@ -123,13 +125,14 @@ run_node() {
         --cert-dir "$CLUSTER/certificates" --token-auth-file "$CLUSTER/tokens.csv" --authorization-mode RBAC \
         --service-account-key-file "$key" --service-account-signing-key-file "$key" \
         --service-account-issuer https://kubernetes.default.svc --service-cluster-ip-range 10.213.1.0/24 \
-        --kubelet-preferred-address-types InternalIP
+        --kubelet-preferred-address-types InternalIP --secure-port 443
     until [[ -S /run/containerd/containerd.sock ]]; do sleep 0.1; done
     ctr --namespace k8s.io images import "$CLUSTER/images.tar"
     rm "$CLUSTER/images.tar"
     until kubectl "$admin" get --raw /readyz; do sleep 0.5; done
     supervise kube-controller-manager "$admin" --leader-elect=false --secure-port 0 \
-        --controllers serviceaccount,nodelifecycle,namespace
+        --root-ca-file "$CLUSTER/certificates/apiserver.crt" \
+        --controllers serviceaccount,nodelifecycle,root-ca-cert-publisher,deployment,replicaset,garbagecollector
     supervise kube-scheduler "$admin" --leader-elect=false --secure-port 0
     supervise kubelet "$admin" --config "$CLUSTER/kubelet.yaml" --root-dir "$CLUSTER/kubelet" \
         --node-ip "$NODE_ADDRESS" --container-runtime-endpoint unix:///run/containerd/containerd.sock
@@ -161,7 +164,7 @@ start_cluster() {
     write_cluster_settings
     printf 'FROM %s\nENTRYPOINT ["sleep", "2147483647"]\n' "$BUSYBOX_IMAGE" |
         quietly docker build --tag "$PAUSE_IMAGE" -
-    docker save --output "$CLUSTER/images.tar" "$TEST_IMAGE" "$PAUSE_IMAGE"
+    docker save --output "$CLUSTER/images.tar" "$TEST_IMAGE" "$PAUSE_IMAGE" sandboxer-test-server
     # shellcheck disable=SC2016
     setsid --fork sh -c 'echo $$ >"$0.pid"; exec "$@" </dev/null >"$0.log" 2>&1' "$CLUSTER" \
         env --ignore-environment "PATH=$PATH" "HOME=$CLUSTER" "STATE=$STATE" \
@@ -187,13 +190,15 @@ stop_cluster() {
     rm -rf "$CLUSTER/containerd" "$CLUSTER/kubelet"
 }
 
-# test_on_cluster [PYTEST ARGUMENT... | benchmark]. Needs postgres.sh.
+# test_on_cluster [PYTEST ARGUMENT... | benchmark]. Needs postgres.sh and team.sh.
 test_on_cluster() {
     local status=0 suites=(tests/sandbox/test_backends.py tests/containment tests/kubernetes)
     SANDBOXER_TEST_BACKENDS=docker
     ensure_engines
     ensure_images
     ensure_postgres
+    say "Building the server's image"
+    build_server_image
     start_cluster
     if [[ ${1:-} == benchmark ]]; then
         in_cluster env "SANDBOXER_IMAGE=$TEST_IMAGE" "$VENV/bin/python" -m benchmarks.kubernetes || status=$?

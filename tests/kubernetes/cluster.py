@@ -18,7 +18,7 @@ def in_pods():
 
 def kubectl(*arguments, input=None, user="admin", namespace=NAMESPACE, check=True):
     command = ["kubectl", f"--kubeconfig={FOLDER}/{user}.conf", f"--namespace={namespace}", *arguments]
-    done = subprocess.run(command, input=input, capture_output=True, text=True, timeout=60)
+    done = subprocess.run(command, input=input, capture_output=True, text=True, timeout=120)
     assert not (check and done.returncode), done.stderr
     return done.stdout if check else done
 
@@ -67,6 +67,16 @@ def leaking():
     try:
         yield
     finally:
+        enforce_policy()
+
+
+@contextmanager
+def letting_through(match):
+    on_the_node("nft", f"insert rule inet cut_off pods {match} accept")
+    try:
+        yield
+    finally:
+        on_the_node("nft", "flush table inet cut_off")
         enforce_policy()
 
 

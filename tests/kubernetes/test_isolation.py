@@ -9,7 +9,7 @@ import yaml
 from sandboxer.errors import SandboxError
 from sandboxer.sandbox.backends.kubernetes import isolation, pod
 from tests.containment.probes import python
-from tests.kubernetes.cluster import FOLDER, enforce_policy, kubectl, leaking, pod_of, pods
+from tests.kubernetes.cluster import FOLDER, enforce_policy, kubectl, leaking, letting_through, pod_of, pods
 from tests.support import Project, wait_until
 
 DENY_ALL = {"podSelector": {}, "policyTypes": ["Ingress", "Egress"]}
@@ -45,6 +45,12 @@ def test_a_cluster_that_leaks_is_refused_with_the_cause(whole_cluster, project, 
     assert "the API server" in detail and "canary" in detail
     assert project.sh("touch ~/ran").status == "ok"
     assert list(clean_environment.rglob("ran"))
+
+
+def test_a_leak_only_to_the_clusters_services_is_found_too(whole_cluster, project, clean_environment):
+    service = kubectl("get", "service/kubernetes", "--output=jsonpath={.spec.clusterIP}", namespace="default")
+    with letting_through(f"ip daddr {service}"):
+        assert f"it reached the API's service at {service} port 443." in refusal(project, clean_environment)
 
 
 def test_a_pod_that_is_cut_off_reaches_neither_its_node_nor_another_pod(

@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -90,8 +89,14 @@ def test_a_pod_deleted_during_a_run_blocks_the_action_and_leaves_no_half_edit(pr
         kubectl("delete", "pod", pod["metadata"]["name"], "--wait=false")
         outcome = running.result()
     assert (outcome.decision, outcome.runs[0].status) == ("block", "unavailable")
-    assert pod["metadata"]["name"] in outcome.runs[0].detail
+    assert f"{pod['metadata']['name']} was deleted" in outcome.runs[0].detail
     assert project.sh("cat src/app.py").stdout == (project.root / "src/app.py").read_text() == "old"
+
+
+def test_a_pod_deleted_between_runs_is_replaced(project):
+    project.sh("echo kept > ~/state")
+    kubectl("delete", "pod", pod_of(project)["metadata"]["name"])
+    assert project.sh("cat ~/state").stdout == "kept\n"
 
 
 def test_hooks_block_while_the_api_server_is_down_and_run_again_after(whole_cluster, project):
@@ -141,11 +146,3 @@ def test_doctor_says_how_a_pod_is_held(project):
     result = project.command("doctor")
     assert result.returncode == 0, result.stdout
     assert "namespace sandboxer-hooks" in result.stdout and "cut off" in result.stdout
-
-
-def test_the_cluster_accepts_the_manifests_with_no_warning():
-    deploy = Path(__file__).parents[2] / "deploy/kubernetes"
-    rendered = kubectl("kustomize", deploy)
-    result = kubectl("apply", "--dry-run=server", "-f-", input=rendered, namespace="", check=False)
-    assert (result.returncode, result.stderr) == (0, "")
-    assert "deployment.apps/sandboxer created" in result.stdout

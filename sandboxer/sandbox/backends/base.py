@@ -39,10 +39,7 @@ class Instance(Protocol):
         """Raises `OSError` if the stream is broken, or blocked for `SEND_SECONDS`."""
 
     def receive(self) -> bytes:
-        """Call when readable. May return nothing; raises `EOFError` or `OSError` at the stream's end.
-
-        A backend that knows why the stream ended raises that as a `SandboxError`.
-        """
+        """Call when readable. May return nothing; raises `EOFError` or `OSError` at the stream's end."""
 
     def complaint(self) -> str:
         """What the first process, or the backend, said on standard error."""
@@ -53,13 +50,16 @@ class Instance(Protocol):
 
 @runtime_checkable
 class Mirrored(Protocol):
-    """An instance on another machine, whose mounts are copies. Both methods raise `SandboxError`."""
+    """An instance on another machine, whose mounts are copies. Carrying may raise `SandboxError`."""
 
     def carry_in(self) -> None:
         """Bring the copies up to date, before a run."""
 
     def carry_out(self) -> None:
         """Bring what was written to the writable ones back to their sources, after a run."""
+
+    def cause_of_end(self) -> SandboxError | None:
+        """Why the stream ended, if that can be learnt. It may take seconds."""
 
 
 class Backend(Protocol):

@@ -85,6 +85,10 @@ class Keeper:
         for path, size in files:
             self._link.send_file(self._trees[number].read(path), size)
 
+    def service(self) -> None:
+        """Where pods find the API. A server outside the cluster may know it by an address that they lack."""
+        self._link.say(os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"]))
+
     def dial(self, addresses: list[tuple[str, int]]) -> None:
         """Begin to connect to each, and to a listener of our own, which shows that the test can succeed."""
         for attempt in self._attempts:

@@ -89,6 +89,10 @@ class Pod:
         return self._streams[-1]
 
     def _await_isolation(self) -> None:
+        self._link.say("service")
+        service = Witness("the API's service", *self._link.hear())
+        if all((it.host, it.port) != (service.host, service.port) for it in self._witnesses):
+            self._witnesses.append(service)
         deadline = time.monotonic() + isolation.SETTLING_SECONDS
         while True:
             self._dial()
@@ -159,15 +163,11 @@ class Pod:
             self._runner.send(data)
 
     def receive(self) -> bytes:
-        try:
-            return self._runner.receive()
-        except (EOFError, OSError):
-            if cause := self._fault or self._cause_of_end():
-                raise cause from None
-            raise
+        return self._runner.receive()
 
-    def _cause_of_end(self) -> SandboxError | None:
-        """What the cluster says, which takes the kubelet a moment."""
+    def cause_of_end(self) -> SandboxError | None:
+        if self._fault:
+            return self._fault
         with suppress(SandboxError):
             for pod in self._cluster.states(self.name, _POST_MORTEM_SECONDS):
                 if not pod or "deletionTimestamp" in pod["metadata"]:
