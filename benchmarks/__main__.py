@@ -4,11 +4,11 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from benchmarks import inputs, memory, overhead, scale, scripts
+from benchmarks import inputs, memory, overhead, scale, scripts, team
 from benchmarks.bench import scratch
 from benchmarks.measure import HEADING
 
-SECTIONS = ("library", "cli", "scripts", "cold", "plugins", "large", "inputs", "projects", "memory")
+SECTIONS = ("library", "cli", "scripts", "cold", "plugins", "large", "inputs", "projects", "memory", "team")
 
 
 def main() -> None:
@@ -36,6 +36,7 @@ def main() -> None:
         "inputs": inputs.growing_inputs,
         "projects": scale.many_projects,
         "memory": partial(memory.memory, events=options.events),
+        "team": team.team_server,
     }
     for backend in options.backend or ("bubblewrap", "docker"):
         print(f"\n### {backend}\n\n{HEADING}")

@@ -48,6 +48,12 @@ class Site:
         """A path, or a message, with the copy's paths as the member's."""
         return text.replace(self.top, self.shown_top) if self.top else text
 
+    def search_path(self, path: str) -> str:
+        """The server's PATH without the folders that a member's files would cover."""
+        if not self.top:
+            return path
+        return ":".join(it for it in path.split(":") if not Path(it).is_relative_to(self.shown_top))
+
     def find(self, path: str) -> Path:
         """The file on this machine behind a path that hooks know."""
         if not self.owner:

@@ -45,6 +45,16 @@ class Check:
     fix: str | None = None
 
 
+def _server_checks(terminal: Terminal) -> Iterator[Check]:
+    try:
+        if remote := terminal.remote:
+            who = remote.identity()
+            text = f"hooks run on {remote.connection.url}, for {who.name}; the rest is about this machine"
+            yield Check("server", "ok", text)
+    except SandboxerError as error:
+        yield Check("server", "failed", error.message, error.fix)
+
+
 def _backend_checks(terminal: Terminal) -> Iterator[Check]:
     services, settings = terminal.dispatcher.services, terminal.settings
     try:
@@ -149,6 +159,7 @@ def _checks(terminal: Terminal, project: Path | None) -> Iterator[Check]:
     yield Check(
         "daemon", "ok", f"pid {', '.join(map(str, daemons))}" if daemons else "not running; it starts itself"
     )
+    yield from _server_checks(terminal)
     yield from _backend_checks(terminal)
     yield from _hook_checks(terminal, project)
     for agent in AGENTS.values():

@@ -190,7 +190,6 @@ def test(
 ) -> None:
     """Rehearse a plugin on a throw-away copy of the project, and propose the smallest grant."""
     from sandboxer.cli.plugin_trial import for_project, read_given, report_text
-    from sandboxer.rehearsal.rehearse import rehearse
 
     terminal = current()
     installer, call = _installer(terminal), terminal.call(project)
@@ -205,10 +204,8 @@ def test(
             if plugin.record.folder:
                 fix = f"sandboxer plugin update {plugin.name} --dependencies"
                 raise InputError("A rehearsal doesn't change an installed plugin.", fix)
-            plugin = terminal.local.with_packages(call, plugin)
-        report = rehearse(
-            terminal.dispatcher, call, plugin, given=given, only=only, agent=dialect and dialect.lower()
-        )
+            plugin = terminal.service.with_packages(call, plugin)
+        report = terminal.service.rehearse(call, plugin, given, only, dialect and dialect.lower())
     report = for_project(report, call.project if project else None)
     if as_json:
         terminal.json(report)

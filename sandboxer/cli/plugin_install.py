@@ -83,10 +83,9 @@ class Dialogue:
             self._tell(f"To see which grants it needs: sandboxer plugin test {name}")
             return
         from sandboxer.cli.plugin_trial import grant_proposal, report_text
-        from sandboxer.rehearsal.rehearse import rehearse
 
         call, plugin = terminal.call(None), plugins.load(plugins.table.get(name))
-        report = rehearse(terminal.dispatcher, call, plugin)
+        report = terminal.service.rehearse(call, plugin)
         self._tell(report_text(report))
         if call.project and report.grant and self._offer(f"Grant this in {call.project}?"):
             grant_proposal(terminal, plugin, call, report.grant)

@@ -11,7 +11,7 @@ from sandboxer.errors import InputError
 from sandboxer.policy.ceiling import Ceiling
 from sandboxer.policy.model import validate
 from sandboxer.store.audit import AuditEntry
-from sandboxer.team.wire import HookList, HookSwitch, Identity, NewHook
+from sandboxer.team.wire import HookList, HookSwitch, NewHook
 
 app = typer.Typer(help="A team server's shared hooks, ceiling and audit log.", no_args_is_help=True)
 hooks = typer.Typer(help="Hooks for every member and project. Their source is `user`.", no_args_is_help=True)
@@ -25,7 +25,7 @@ def status(as_json: JsonOption = False) -> None:
     """Show the server, who you are there, and its name for this project."""
     terminal = current()
     service = terminal.team
-    identity = service.connection.get("/api/me", Identity)
+    identity = service.identity()
     project = service.project_key(terminal.call(None))
     facts = {"server": service.connection.url, **identity.model_dump(exclude={"team"}), "project": project}
     if as_json:

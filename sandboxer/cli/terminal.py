@@ -98,7 +98,7 @@ class Terminal:
         return dispatcher
 
     @cached_property
-    def local(self) -> "LocalService":
+    def _local(self) -> "LocalService":
         from sandboxer.service.local import LocalService
 
         return LocalService(self.store, lambda: self.dispatcher)
@@ -118,7 +118,7 @@ class Terminal:
     @property
     def service(self) -> "Service":
         self._check_not_lost()
-        return self.remote or self.local
+        return self.remote or self._local
 
     @property
     def team(self) -> "RemoteService":

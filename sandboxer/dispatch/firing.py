@@ -234,6 +234,8 @@ class Firing:
         else:
             assert result.run
             _hide_secrets(result, call.settings)
+            if call.member_site and source.package and source.package.secrets:
+                _hide_from_member(result, source.package.secrets)
             result.notices += filter_reply(result.reply, source.name, plan.policy.answers, plan.project)
             result.run.dropped += result.reply.dropped
             result.run.instructions += result.reply.instructions
@@ -253,6 +255,15 @@ def _hide_secrets(result: Result, settings: Settings) -> None:
     secrets = result.plan.secrets(settings) if result.run.exit_code else package.secrets if package else ()
     if secrets:
         reply.instructions, reply.reason = redacted([reply.instructions, reply.reason], secrets)
+
+
+def _hide_from_member(result: Result, options: tuple[str, ...]) -> None:
+    """A plugin's sensitive options are the administrator's."""
+    reply, run = result.reply, result.run
+    assert run
+    run.stdout, run.stderr, run.detail = redacted([run.stdout, run.stderr, run.detail], options)
+    reply.messages = redacted(reply.messages, options)
+    result.notices = [it.model_copy(update={"text": redacted(it.text, options)}) for it in result.notices]
 
 
 def _cannot_run(hook: Hook, call: Call) -> str | None:

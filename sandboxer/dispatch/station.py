@@ -207,7 +207,9 @@ class Station:
             parking=self._services.pool.parks and not self._override,
             image=plan.image,
             first_on_path=(*map(self.site.show, program_folders(installed)), *plan.first_on_path),
-            search_path=settings.environ.get("PATH", "") if plan.backend.name == "bubblewrap" else "",
+            search_path=self.site.search_path(settings.environ.get("PATH", ""))
+            if plan.backend.name == "bubblewrap"
+            else "",
         )
         # Keep the object where nothing differs, so that the pool's comparison is one of identity.
         self._specified = plan, workspace, installed, known[3] if known and known[3] == spec else spec

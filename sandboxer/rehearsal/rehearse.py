@@ -10,6 +10,7 @@ from typing import get_args
 
 from sandboxer.dispatch import Call, Dispatcher
 from sandboxer.dispatch.granting import Granting
+from sandboxer.dispatch.transcripts import members_copy
 from sandboxer.dispatch.trial import Trial
 from sandboxer.errors import InputError
 from sandboxer.events import EVENT_TYPES
@@ -55,10 +56,13 @@ def rehearse(
         if not call.project:
             project.mkdir()
             stack.callback(dispatcher.close_project, project)
-        (scratch / "sample.jsonl").write_text(transcript(_SESSION, str(project)))
+        talk = scratch / "sample.jsonl"
+        (members_copy(call.site, str(talk)) if call.member_site else talk).write_text(
+            transcript(_SESSION, str(project))
+        )
         trial = stack.enter_context(dispatcher.trial(replace(call, project=project), source, rehearse=True))
         absent = _absent_programs(trial, plugin, hooks)
-        stage = _Stage(trial, plugin, project, scratch / "sample.jsonl", absent, _ask(trial, _STAGED))
+        stage = _Stage(trial, plugin, project, talk, absent, _ask(trial, _STAGED))
         reports = list(stage.play_samples(hooks) if given is None else stage.play(hooks, given))
         home_files = sorted("~" + name[1:] for name in _ask(trial, _HOME_FILES).splitlines())
         grant = _propose(Granting(dispatcher, trial.call, source, everywhere=False), reports, project)

@@ -59,6 +59,11 @@ def _sendable(record: Record) -> dict[str, Any]:
     return replace(record, origin=origin, files={}).as_json()
 
 
+def upload_of(plugin: Plugin) -> PluginUpload:
+    archive = pack(plugin.root, plugin.record.files)
+    return PluginUpload(digest=plugin.digest, record=_sendable(plugin.record), archive=archive)
+
+
 class RemoteInstaller(Installer):
     def __init__(
         self, connection: Connection, plugins: RemotePlugins, settings: Settings, cancellation: Cancellation
@@ -69,14 +74,9 @@ class RemoteInstaller(Installer):
     def install(
         self, plugin: Plugin, replacing: PluginRow | None, *, system: bool = False, keep_grants: bool = False
     ) -> None:
-        body = PluginUpload(
-            digest=plugin.digest,
-            record=_sendable(plugin.record),
-            archive=pack(plugin.root, plugin.record.files),
-            replacing=replacing.installed_at if replacing else None,
-            system=system,
-            keep_grants=keep_grants,
-        )
+        body = upload_of(plugin)
+        body.replacing = replacing.installed_at if replacing else None
+        body.system, body.keep_grants = system, keep_grants
         self._connection.send("PUT", _address(plugin.name), body, object)
 
     def reconfigure(self, plugin: Plugin, row: PluginRow, *, system: bool = False) -> None:

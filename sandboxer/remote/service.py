@@ -23,10 +23,12 @@ from sandboxer.plugins.installer import Installer
 from sandboxer.plugins.registry import Plugin
 from sandboxer.plugins.requirements import declared_dependencies
 from sandboxer.policy.model import Layer
+from sandboxer.rehearsal.report import Report
+from sandboxer.rehearsal.samples import Sample
 from sandboxer.remote.catalogs import Catalogs
 from sandboxer.remote.connection import Connection, Unreachable
 from sandboxer.remote.login import Login
-from sandboxer.remote.plugins import RemoteInstaller, RemotePlugins
+from sandboxer.remote.plugins import RemoteInstaller, RemotePlugins, upload_of
 from sandboxer.remote.visits import Trip, Visitor, project_key
 from sandboxer.request.outline import Briefing, Outline
 from sandboxer.service.interface import OnOutput
@@ -155,6 +157,9 @@ class RemoteService:
             self._run(self._visitor.begin(call, body), "/api/exec", body, call, on_output).executed
         )
 
+    def identity(self) -> wire.Identity:
+        return self.connection.get("/api/me", wire.Identity)
+
     def project_key(self, call: Call) -> str:
         return project_key(call.project, call.settings) or ""
 
@@ -248,6 +253,22 @@ class RemoteService:
         """The server installs them, for its own system."""
         files = tuple(found.file for found in declared_dependencies(plugin))
         return replace(plugin, record=replace(plugin.record, dependencies=files))
+
+    def rehearse(
+        self,
+        call: Call,
+        plugin: Plugin,
+        given: Sequence[Sample] | None = None,
+        only: str | None = None,
+        agent: str | None = None,
+    ) -> Report:
+        body = wire.RehearsalRequest(name=plugin.name, only=only, agent=agent)
+        body.given = None if given is None else list(given)
+        if plugin.record.folder:
+            body.options = plugin.record.options
+        else:
+            body.upload = upload_of(plugin)
+        return self._ask(call, "/api/rehearsals", body, Report)
 
     def close(self) -> None:
         self._visitor.close()

@@ -50,16 +50,18 @@ def project_key(root: Path | None, settings: Settings) -> str | None:
     if not repository:
         return project_name(root.name)
     config = f"{repository.common}/config"
-    name = _remote_name(config, probe(config)) or os.path.basename(repository.top)
+    name = _configured_name(config, probe(config)) or os.path.basename(repository.top)
     return project_name(f"{name}/{relative(str(root), repository.top)}")
 
 
 @lru_cache(maxsize=256)
-def _remote_name(config: str, stamp: Stamp) -> str | None:
-    settings = gitconfig.parse(gitconfig.read_text(config))
-    urls = {it.subsection: it.value for it in settings if (it.section, it.key) == ("remote", "url")}
-    url = urls.get("origin") or next(iter(urls.values()), None)
-    return project_name(url) if url else None
+def _configured_name(config: str, stamp: Stamp) -> str | None:
+    text = gitconfig.read_text(config)
+    urls = {
+        it.subsection: it.value for it in gitconfig.parse(text) if (it.section, it.key) == ("remote", "url")
+    }
+    names = (*gitconfig.values(text, "sandboxer", "project")[-1:], urls.get("origin"), *urls.values())
+    return next(map(project_name, filter(None, names)), None)
 
 
 def own_ceiling(settings: Settings) -> Ceiling:

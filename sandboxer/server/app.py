@@ -19,6 +19,8 @@ from sandboxer.server.team import Team
 from sandboxer.team.wire import Problem
 
 _THREADS = 1024
+_PAGE_ROUTERS = (runs.router, policy.router, plugins.router, hooks.router, session.router)
+ROUTERS = (*(module.team_router for module in (events, runs, policy, plugins, session)), *_PAGE_ROUTERS)
 
 
 @asynccontextmanager
@@ -41,11 +43,8 @@ def create_app(team: Team) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.team = team
-    if team.is_team:
-        for module in (events, runs, policy, plugins, session):
-            app.include_router(module.team_router)
-    for shared in (runs, policy, plugins, hooks, session):
-        app.include_router(shared.router)
+    for router in ROUTERS if team.is_team else _PAGE_ROUTERS:
+        app.include_router(router)
     for kind in (
         SandboxerError,
         RequestValidationError,

@@ -10,12 +10,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from sandboxer.errors import SandboxerError
+from sandboxer.errors import SandboxerError, StoreError
 from sandboxer.policy.hosts import is_loopback
 from sandboxer.server.doors import KEY_HEADER
 from sandboxer.server.errors import Refusal, response_to, shutting_down
 from sandboxer.server.team import Team
-from sandboxer.store.tokens import Token
+from sandboxer.store.tokens import Token, hashed
 from sandboxer.text import size
 
 UPLOADS = "/api/uploads"
@@ -34,6 +34,7 @@ _HEADERS = [
     (b"cross-origin-resource-policy", b"same-origin"),
     (b"cache-control", b"no-store"),
 ]
+_MOST_ASKERS = 4096
 
 
 def cookie_name(request: Request) -> str:
@@ -56,6 +57,7 @@ def _split(authority: str) -> tuple[str, int | None]:
 class Gate:
     def __init__(self, app: ASGIApp, team: Team) -> None:
         self._app, self._team = app, team
+        self._askers: dict[str, Token] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -92,11 +94,29 @@ class Gate:
             limit = _MOST_BYTES_WITHOUT_TOKEN
         else:
             request.state.identify = identify
-            request.state.token = await run_in_threadpool(identify)
+            request.state.token = await self._token(request, identify)
             limit = team.options.workspace_bytes if path == UPLOADS else team.options.request_bytes
         if int(request.headers.get("content-length") or 0) > limit:
             raise Refusal(413, _too_large(limit))
         return limit
+
+    async def _token(self, request: Request, identify: Callable[[], Token]) -> Token:
+        """Whoever began an event that is under way may collect its answer while the database is away."""
+        key, secret = (request.headers.get(name, "") for name in ("idempotency-key", "authorization"))
+        if not (key and secret):
+            return await run_in_threadpool(identify)
+        asker = hashed(repr((secret, key, request.method, request.scope["path"])))
+        try:
+            token = await run_in_threadpool(identify)
+        except StoreError:
+            if (known := self._askers.get(asker)) and self._team.once.knows(f"{known.id}/{key}"):
+                return known
+            raise
+        self._askers.pop(asker, None)
+        self._askers[asker] = token
+        if len(self._askers) > _MOST_ASKERS:
+            del self._askers[next(iter(self._askers))]
+        return token
 
     def _identifier(self, request: Request, public: bool) -> Callable[[], Token]:
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")

@@ -75,11 +75,11 @@ class Once:
     ) -> Attempt:
         """The work goes on if the connection is lost. `again` completes an answer that was stored."""
         with self._lock:
-            if key not in self._attempts:
-                self._attempts[key] = Attempt(key, self._requests)
-                self._attempts[key].future.set_running_or_notify_cancel()
-                self._threads.submit(self._settle, self._attempts[key], work, again)
-            return self._attempts[key]
+            if not (attempt := self._attempts.get(key)):
+                attempt = self._attempts[key] = Attempt(key, self._requests)
+                attempt.future.set_running_or_notify_cancel()
+                self._threads.submit(self._settle, attempt, work, again)
+            return attempt
 
     async def response(self, attempt: Attempt) -> Response:
         waiting = asyncio.wrap_future(attempt.future)

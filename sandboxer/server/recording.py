@@ -3,10 +3,11 @@
 import json
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 
 from sandboxer.dispatch.result import Result
 from sandboxer.errors import StoreError
@@ -21,6 +22,7 @@ MOST_KEPT_PAYLOAD = 2**20
 # Most runs have ended by then, and cost the database nothing more.
 _SHOWN_AFTER_SECONDS = 0.2
 _RENEWED_SECONDS = 2.0
+_MOST_UNOWNED = 1000
 
 
 @dataclass(eq=False)
@@ -77,8 +79,17 @@ class Board:
         self.history, self.metrics = history, metrics
         self.running: dict[str, _Running] = {}
         self._shown: set[str] = set()
+        self.unowned: deque[Callable[[], None]] = deque(maxlen=_MOST_UNOWNED)
+        """For each run that ended while the database was away, what records its owner."""
 
     def publish(self) -> None:
+        while self.unowned:
+            own = self.unowned.popleft()
+            try:
+                own()
+            except StoreError:
+                self.unowned.appendleft(own)
+                raise
         now = time.time()
         for run_id, run in self.running.copy().items():
             due = run.grown or now - run.shown_at > _RENEWED_SECONDS
@@ -112,8 +123,10 @@ class Recorder:
         self._board.running.pop(result.id or "", None)
         self._board.metrics.count_run(event.name, result.run)
         # The hook's answer must not be lost with the database. A run with no owner is for administrators.
-        with suppress(StoreError):
+        try:
             self.own(result.run.id, event)
+        except StoreError:
+            self._board.unowned.append(partial(self.own, result.run.id, event))
 
     def own(self, run_id: str, event: Event) -> None:
         assert self.site.owner

@@ -1,9 +1,11 @@
 """From a member's request to a call of the dispatcher, and from its result to their answer."""
 
 import os
+import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 from sandboxer.cancellation import Cancellation
 from sandboxer.dispatch import Call
@@ -174,3 +176,14 @@ def given_again(team: Team, token: Token, visit: Visit, answer: Answer) -> Answe
         with team.workspaces.using(token.name, visit.project, visit.workspace) as (mirror, _):
             answer.writes.edits = mirror.with_data(answer.writes.edits)
     return answer
+
+
+def moved(value: Any, old: str | None, new: str) -> Any:
+    """A JSON value with the paths into one folder as paths into another."""
+    if isinstance(value, dict):
+        return {name: moved(item, old, new) for name, item in value.items()}
+    if isinstance(value, list):
+        return [moved(item, old, new) for item in value]
+    if old and isinstance(value, str):
+        return re.sub(rf"{re.escape(old)}(?![\w.-])", lambda _: new, value)
+    return value

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -23,7 +24,7 @@ from sandboxer.workspace.slot import remove_folder
 
 # A copy mounted here would stand in for the sandbox's own programs, or lie in a folder that hooks write.
 _TAKEN = re.compile(
-    r"/(sandboxer|proc|sys|dev|etc|s?bin|lib\w*|usr(/local)?/(s?bin|lib\w*))(/.*)?|/(tmp|usr|usr/local)",
+    r"/(sandboxer|proc|sys|dev|etc|s?bin|lib\w*|usr(/local)?/(s?bin|lib\w*|share|etc))(/.*)?|/(tmp|usr|usr/local)",
     re.DOTALL,
 )
 
@@ -109,9 +110,17 @@ class Workspaces:
                 self._close(folder)
 
 
+def _meets_python(top: str) -> bool:
+    """With bubblewrap this process's Python runs the sandbox's runner, wherever it is installed."""
+    prefix = Path(sys.base_prefix).resolve()
+    return any(
+        it.is_relative_to(top) or Path(top).is_relative_to(it) for it in (prefix / "bin", prefix / "lib")
+    )
+
+
 def _site(folder: Path, member: str, project: str, workspace: Workspace) -> Site:
     top, inner = decoded(workspace.top), decoded(workspace.folder)
-    if not top.startswith("/") or _TAKEN.fullmatch(top):
+    if not top.startswith("/") or _TAKEN.fullmatch(top) or _meets_python(top):
         raise InputError(
             f"A project can't be at {top[:200]!r}, since a sandbox needs that path for itself.",
             "Move the checkout.",

@@ -15,6 +15,8 @@ from sandboxer.store.runs import LoggedRun
 if TYPE_CHECKING:
     from sandboxer.plugins.installer import Installer
     from sandboxer.plugins.registry import Plugin
+    from sandboxer.rehearsal.report import Report
+    from sandboxer.rehearsal.samples import Sample
 
 OnOutput = Callable[[int, bytes], object]
 
@@ -80,3 +82,13 @@ class Service(Protocol):
 
     def with_packages(self, call: Call, plugin: "Plugin") -> "Plugin":
         """A staged plugin that will have its packages once it is installed."""
+
+    def rehearse(
+        self,
+        call: Call,
+        plugin: "Plugin",
+        given: "Sequence[Sample] | None" = None,
+        only: str | None = None,
+        agent: str | None = None,
+    ) -> "Report":
+        """Fire these events, or else samples, at a throw-away copy of the project."""

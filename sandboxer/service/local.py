@@ -32,6 +32,8 @@ from sandboxer.store.switches import PAUSED_UNTIL
 if TYPE_CHECKING:
     from sandboxer.plugins.installer import Installer
     from sandboxer.plugins.registry import Plugin
+    from sandboxer.rehearsal.report import Report
+    from sandboxer.rehearsal.samples import Sample
 
 _CUT_SHORT = {
     "timeout": ("The command met the time limit.", 124),
@@ -192,6 +194,18 @@ class LocalService:
 
         run = partial(run_job, self.dispatcher, replace(call, project=None))
         return install_dependencies(plugin, call.settings, run)
+
+    def rehearse(
+        self,
+        call: Call,
+        plugin: "Plugin",
+        given: "Sequence[Sample] | None" = None,
+        only: str | None = None,
+        agent: str | None = None,
+    ) -> "Report":
+        from sandboxer.rehearsal.rehearse import rehearse
+
+        return rehearse(self.dispatcher, call, plugin, given=given, only=only, agent=agent)
 
 
 def _ending(finished: Finished, program: str, source: str, notices: list[Notice]) -> Executed:

@@ -12,6 +12,7 @@ from sandboxer.hooks import Hook
 from sandboxer.outcome import Outcome
 from sandboxer.policy.model import Answer as AnswerKind
 from sandboxer.policy.model import Layer
+from sandboxer.rehearsal.samples import Sample
 from sandboxer.request.outline import Briefing, Outline
 from sandboxer.service.views import Executed
 from sandboxer.store.plugins import PluginRow
@@ -234,6 +235,17 @@ class PluginUpload(Message):
     """When the version that the administrator saw as installed was installed."""
     system: bool = False
     keep_grants: bool = False
+
+
+class RehearsalRequest(Visit):
+    name: str
+    upload: PluginUpload | None = None
+    """Default: the installed plugin of that name."""
+    options: dict[str, str] | None = None
+    """In place of the installed plugin's."""
+    given: list[Sample] | None = None
+    only: str | None = None
+    agent: str | None = None
 
 
 class Pause(Message):

@@ -134,7 +134,10 @@ def absent_program(scene: Scene, program: str, *, fatal: bool) -> Finding:
     else:
         text = f"needs the program `{program}`, which is not on its sandbox's PATH."
         fix = scene.allow(read=[os.path.realpath(on_host)]) if on_host else f"Install {program}."
-    return Finding(text, fix, fatal=fatal, ours=on_host is not None)
+    # A server can't know what a member's machine has.
+    return Finding(
+        text, fix, fatal=fatal, ours=on_host is not None or (fatal and bool(scene.plan.site.owner))
+    )
 
 
 def unusable_dependency(scene: Scene, code: int, stderr: str) -> Finding | None:

@@ -25,7 +25,7 @@ from sandboxer.server.errors import Incomplete, shutting_down
 from sandboxer.server.once import Attempt
 from sandboxer.server.routes.runs import kept_event
 from sandboxer.server.team import Team
-from sandboxer.server.visits import Stay, check_project, given_again, staying
+from sandboxer.server.visits import Stay, check_project, given_again, moved, staying
 from sandboxer.sources.source import DIALECT_ORDER, PROJECT
 from sandboxer.store.history import KeptEvent
 from sandboxer.store.tokens import Token
@@ -117,23 +117,12 @@ async def replay(team: TheTeam, token: Member, run_id: str, body: Visit, key: Ke
     kept = await run_in_threadpool(kept_event, team, token, run_id)
 
     def prepare(stay: Stay) -> Callable[[], Answer]:
-        payload, native = _moved([kept.payload, kept.native], kept.folder, stay.call.site.shown or NO_PROJECT)
+        payload, native = moved([kept.payload, kept.native], kept.folder, stay.call.site.shown or NO_PROJECT)
         payload |= {field: "" for field in payload if field.endswith("transcript_path")}
         event = _event(stay, kept.model_copy(update={"payload": payload, "native": native}))
         return lambda: Answer(outcome=team.dispatcher.fire(stay.call, event))
 
     return await team.once.response(_start(team, token, key, body, prepare))
-
-
-def _moved(value: Any, old: str | None, new: str) -> Any:
-    """With the paths into one member's checkout as paths into another's."""
-    if isinstance(value, dict):
-        return {name: _moved(item, old, new) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_moved(item, old, new) for item in value]
-    if old and isinstance(value, str):
-        return new if value == old else value.replace(f"{old}/", f"{new}/")
-    return value
 
 
 @team_router.post("/briefings", responses=_ANSWERS)

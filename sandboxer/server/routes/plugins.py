@@ -1,6 +1,8 @@
 """Installed plugins. The server fetches none: an administrator's client sends the copy that they reviewed."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,8 +11,10 @@ from typing import Any, Literal
 from fastapi import APIRouter, Response
 from pydantic import TypeAdapter, ValidationError
 
+from sandboxer.cancellation import Cancellation
 from sandboxer.dispatch import Call
 from sandboxer.errors import InputError
+from sandboxer.events import event_type
 from sandboxer.plugins.contents import read_contents
 from sandboxer.plugins.fetch.locations import describe, shown
 from sandboxer.plugins.installer import Installer, checked_name
@@ -18,17 +22,29 @@ from sandboxer.plugins.record import Record
 from sandboxer.plugins.registry import Plugin
 from sandboxer.plugins.review import Review, review_of
 from sandboxer.plugins.tree import digest_of
-from sandboxer.server.access import Admin, TheTeam, Viewer
+from sandboxer.rehearsal.report import Report
+from sandboxer.rehearsal.samples import Sample
+from sandboxer.server.access import Admin, Member, TheTeam, Viewer, require
 from sandboxer.server.errors import Refusal
 from sandboxer.server.plugin_files import name_of
 from sandboxer.server.routes.policy import grants
 from sandboxer.server.team import Team
+from sandboxer.server.visits import moved, staying
 from sandboxer.service.views import GrantView
 from sandboxer.sites import Site
 from sandboxer.store import switches
 from sandboxer.store.plugins import PluginRow
+from sandboxer.store.tokens import Token
 from sandboxer.team.archives import archive_name, pack, restore
-from sandboxer.team.wire import HIDDEN, Configuration, Message, PluginChange, PluginUpload
+from sandboxer.team.wire import (
+    HIDDEN,
+    Configuration,
+    Message,
+    Missing,
+    PluginChange,
+    PluginUpload,
+    RehearsalRequest,
+)
 
 router = APIRouter(prefix="/api", tags=["plugins"])
 team_router = APIRouter(prefix="/api", tags=["plugins"])
@@ -142,6 +158,56 @@ def _record(fields: dict[str, Any], old: PluginRow | None) -> Record:
     return replace(record, options=options, origin=origin)
 
 
+@contextmanager
+def _staged(
+    team: Team, token: Token, name: str, upload: PluginUpload, old: PluginRow | None
+) -> Iterator[Plugin]:
+    with tempfile.TemporaryDirectory(dir=team.store.home) as scratch:
+        root, given = Path(scratch, "plugin"), _record(upload.record, old)
+        record = replace(given, dependencies=(), folder="", files=restore(upload.archive, root))
+        if digest_of(record.files, record.entry and record.entry.definition) != upload.digest:
+            raise InputError(f"The files that arrived are not those of {name} that were reviewed.")
+        staged = Plugin(name, upload.digest, record, read_contents(root, record.entry))
+        if given.dependencies:
+            require(token, "admin")  # It reaches the package registries.
+            call = Call(None, replace(team.settings, offered={}), member_site=Site(None, "", token.name))
+            staged = team.service.with_packages(call, staged)
+        yield staged
+
+
+def _to_rehearse(team: Team, token: Token, body: RehearsalRequest) -> AbstractContextManager[Plugin]:
+    if body.upload:
+        return _staged(team, token, checked_name(body.name), body.upload, None)
+    installer = _installer(team)
+    row = _row(installer, body.name)
+    found = installer.plugins.load(row)
+    if body.options not in (None, _without_secrets(row).record["options"]):
+        require(token, "admin", unlimited=True)  # One option may steer the plugin to tell another.
+        options = _record(row.record | {"options": body.options}, row).options
+        found = replace(found, record=replace(found.record, options=options))
+    return nullcontext(found)
+
+
+@team_router.post("/rehearsals", responses={409: {"model": Missing}})
+def rehearsal(team: TheTeam, token: Member, body: RehearsalRequest) -> Report:
+    """Rehearse a plugin, with no network, on a throw-away copy of the caller's workspace."""
+    with staying(team, token, body, Cancellation()) as stay, _to_rehearse(team, token, body) as chosen:
+        site = stay.call.site
+        if not site.root:
+            raise InputError("A team server rehearses only in a project.", "Name one with --project.")
+        # Samples are made from the copy's own paths, so it is mounted at those.
+        call = replace(stay.call, member_site=replace(site, shown_top=site.top), observer=None)
+        given = body.given and [
+            Sample(event_type(it.event).name, moved(it.payload, site.shown_top, site.top))
+            for it in body.given
+        ]
+        try:
+            report = team.service.rehearse(call, chosen, given, body.only, body.agent)
+        finally:
+            team.dispatcher.close_site(call.site)
+    return Report.model_validate(moved(report.model_dump(), site.top, site.shown_top))
+
+
 @team_router.put("/plugins/{name}")
 def install_plugin(team: TheTeam, token: Admin, name: str, body: PluginUpload) -> None:
     """Install or update a plugin. If its record names dependencies, they are installed in a sandbox."""
@@ -149,22 +215,16 @@ def install_plugin(team: TheTeam, token: Admin, name: str, body: PluginUpload) -
     old = installer.plugins.table.find(name)
     if (old and old.installed_at) != body.replacing:
         raise InputError(f"Another command changed {name} meanwhile.", "Run this one again.")
-    with tempfile.TemporaryDirectory(dir=team.store.home) as scratch:
-        root, record = Path(scratch, "plugin"), _record(body.record, old)
-        record, wants_packages = replace(record, dependencies=()), bool(record.dependencies)
-        record = replace(record, files=restore(body.archive, root))
-        if digest_of(record.files, record.entry and record.entry.definition) != body.digest:
-            raise InputError(f"The files that arrived are not those of {name} that were reviewed.")
-        staged = Plugin(name, body.digest, record, read_contents(root, record.entry))
-        if wants_packages:
-            call = Call(None, replace(team.settings, offered={}), member_site=Site(None, "", token.name))
-            staged = team.service.with_packages(call, staged)
+    with _staged(team, token, name, body, old) as staged:
         # First, so that no replica learns of a plugin whose files it can't get.
-        team.plugin_files.archives.add(archive_name(staged.digest, staged.record.dependencies), pack(root))
+        team.plugin_files.archives.add(
+            archive_name(staged.digest, staged.record.dependencies), pack(staged.root)
+        )
         installer.install(staged, old, system=body.system, keep_grants=body.keep_grants)
     team.plugin_files.forget(old)
     detail = (
-        f"{name} {body.digest[:12]} from {describe(record.origin)}" + ", with its grants" * body.keep_grants
+        f"{name} {body.digest[:12]} from {describe(staged.record.origin)}"
+        + ", with its grants" * body.keep_grants
     )
     team.record(token, "plugin update" if old else "plugin install", detail)
 

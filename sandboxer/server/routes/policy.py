@@ -9,6 +9,7 @@ from fastapi import APIRouter, Query
 
 from sandboxer.cancellation import Cancellation
 from sandboxer.dispatch import Call
+from sandboxer.errors import InputError
 from sandboxer.policy.ceiling import Ceiling
 from sandboxer.policy.commands import describe
 from sandboxer.policy.grants import EVERYWHERE
@@ -20,6 +21,7 @@ from sandboxer.server.team import Team
 from sandboxer.server.visits import staying
 from sandboxer.service.local import pause_until
 from sandboxer.service.views import GrantView, NamedPolicy, PolicyView, Proposal, SandboxView
+from sandboxer.sources.source import PROJECT
 from sandboxer.store import switches
 from sandboxer.store.audit import AuditEntry
 from sandboxer.store.tokens import Token
@@ -71,6 +73,11 @@ def propose(team: TheTeam, token: ProjectAdmin, body: GrantRequest) -> Proposal:
 
 
 def _proposal(team: Team, call: Call, body: GrantRequest) -> Proposal:
+    if body.source == PROJECT and call.site.key and not (call.project or body.everywhere):
+        raise InputError(
+            "A project's grants follow its hooks, which the request does not bring.",
+            "Run `sandboxer allow project` in a checkout.",
+        )
     return team.service.propose(
         call, body.source, body.layer or Layer(), everywhere=body.everywhere, requested=body.requested
     )
