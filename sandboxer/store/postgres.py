@@ -1,5 +1,6 @@
 """The store on PostgreSQL, which any number of servers can share."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
@@ -76,6 +77,7 @@ class PostgreSQL(Database):
         self._parameters = given = _parameters(url)
         place = ":".join(str(given[key]) for key in ("host", "port") if key in given) or "this machine"
         self.name = f"The PostgreSQL database {given.get('dbname', given.get('user', ''))} on {place}"
+        self._slow_failure = 0.0, ""
         self._engine = sa.create_engine(
             "postgresql+psycopg://",
             creator=self._connect,
@@ -96,7 +98,16 @@ class PostgreSQL(Database):
 
     def _connect(self) -> psycopg.Connection[Any]:
         parameters: dict[str, Any] = _DEFAULTS | self._parameters | {"client_encoding": "UTF8"}
-        connection = psycopg.connect(**parameters, autocommit=True)
+        # One event makes several calls, which must not each wait for a host that doesn't answer.
+        started, (until, cause) = time.monotonic(), self._slow_failure
+        if started < until:
+            raise psycopg.OperationalError(cause)
+        try:
+            connection = psycopg.connect(**parameters, autocommit=True)
+        except psycopg.OperationalError as error:
+            if time.monotonic() - started > 1:
+                self._slow_failure = time.monotonic() + 1, str(error)
+            raise
         connection.adapters.register_dumper(str, _TextDumper)
         connection.adapters.register_loader("text", _TextLoader)
         connection.execute(_SESSION)

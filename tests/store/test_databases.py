@@ -1,6 +1,7 @@
 """What holds on SQLite and on PostgreSQL alike."""
 
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -132,3 +133,21 @@ def test_local_commands_ignore_the_servers_database(project, monkeypatch):
     assert project.cli("fire", "Stop").returncode == 0
     assert len(project.box.runs()) == 1
     assert os.path.exists(f"{os.environ['SANDBOXER_HOME']}/state.db")
+
+
+def test_a_host_that_does_not_answer_is_waited_for_once():
+    with fresh_postgres() as url, closing(Store(Settings.of_this_process(), url)) as store:
+        with socket.create_server(("127.0.0.1", 0)) as silent:
+            address = {"host": "127.0.0.1", "port": silent.getsockname()[1], "connect_timeout": 2}
+            real, store.database._parameters = store.database._parameters, address
+            store.database.close()
+            for _ in range(3):
+                with pytest.raises(StoreError, match="timeout"):
+                    store.database.revision()
+            silent.setblocking(False)
+            silent.accept()[0].close()
+            with pytest.raises(BlockingIOError):
+                silent.accept()
+        store.database._parameters = real
+        time.sleep(1)
+        assert store.database.revision() == 0
