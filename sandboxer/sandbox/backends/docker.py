@@ -246,6 +246,8 @@ class Docker:
             "AutoRemove": True,
             "Init": False,
             "NetworkMode": "none",
+            # Under `userns-remap` our uid would become one that can't use its own private folders.
+            "UsernsMode": "host" if "name=userns" in security else "",
             "IpcMode": "private",
             "ReadonlyRootfs": True,
             "CapDrop": ["ALL"],
