@@ -18,7 +18,9 @@ from tests.agents import offline
 from tests.conversations.talk import counting, install, run, say
 
 MANUAL = (Path(__file__).parents[2] / "docs/library.md").read_text()
-(PROGRAM,) = (it for it in re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL) if "claude_agent_sdk" in it)
+(PROGRAM,) = (
+    it for it in re.findall(r"```python[^\n]*\n(.*?)```", MANUAL, re.DOTALL) if "claude_agent_sdk" in it
+)
 
 
 def turn(project, *commands, program=PROGRAM):

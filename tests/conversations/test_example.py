@@ -43,7 +43,7 @@ def test_the_agent_loop_fires_all_fifteen_events(project, bubblewrap):
 
 def documented_programs():
     for page in ("library", "requests"):
-        found = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
+        found = re.findall(r"```python[^\n]*\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
         # The Claude Agent SDK's is run in a network namespace, with that adapter's tests.
         yield from (
             pytest.param(it, id=f"{page}-{i}") for i, it in enumerate(found) if "claude_agent" not in it
