@@ -147,6 +147,8 @@ class Station:
         invocation = Invocation(("/bin/sh", "-c", command), variables, plan.project, b"")
         try:
             request = Request(invocation, max(policy.limits.max_timeout, _SETUP_SECONDS), 16 * 2**20)
+            # An installer may go on retrying for minutes.
+            request.on_refusal = lambda refused: settings.progress(f"Refused: {refused.reason}")
             own_plan = station.plan(plan.source, Configuration(-1, {}), settings)
             process = station.run(own_plan, request, settings, cancellation).process
         finally:

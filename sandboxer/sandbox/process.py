@@ -28,6 +28,8 @@ class Request:
     """A file to create before the run, and to bring back after it."""
     on_output: Callable[[int, bytes], object] | None = None
     """Takes 1 or 2 and each piece of output as it comes. It must not block."""
+    on_refusal: Callable[[Connection], object] | None = None
+    """Takes each refused connection as it happens."""
 
 
 class Process:

@@ -208,6 +208,8 @@ class Sandbox:
         with self._lock:
             process = self._processes.get(number)
             note_connection(process.connections if process else self._unclaimed, connection)
+        if process and process.request.on_refusal and not connection.allowed:
+            process.request.on_refusal(connection)
 
     def _fail(self, failure: SandboxError) -> None:
         with self._lock:

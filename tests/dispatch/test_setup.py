@@ -52,6 +52,12 @@ def test_a_failure_goes_to_the_user_and_not_to_the_model(node_project):
     assert "no such package" in outcome.notices[0].text
 
 
+def test_a_refused_host_is_shown_while_the_set_up_runs(node_project):
+    node_project.allow("--setup", "curl http://127.0.0.1:1/")
+    node_project.claude("Stop", "true")
+    assert "Refused: 127.0.0.1:1" in node_project.command("fire", "Stop").stderr
+
+
 def test_a_linked_folder_is_refused(node_project, tmp_path):
     (node_project.root / "node_modules").symlink_to(tmp_path)
     node_project.allow("--setup", "true")
