@@ -8,6 +8,7 @@ import resource
 import selectors
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -183,7 +184,12 @@ def main(listener: str, path: str) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(8192, hard % 2**63)), hard))
     try:
         settings = Settings.of_this_process()
-        daemon = Daemon(socket.socket(fileno=int(listener)), path, Dispatcher(Store(settings), settings))
+        store = Store(settings)
+        if "alembic" in sys.modules:
+            # The database has just been migrated. Start afresh, or Alembic's 11 MB stay for good.
+            store.close()
+            os.execv(sys.executable, sys.orig_argv)
+        daemon = Daemon(socket.socket(fileno=int(listener)), path, Dispatcher(store, settings))
     except SandboxerError as error:
         # The caller will run its command itself, and meet the same error.
         logging.getLogger("sandboxer").error("The daemon could not start: %s", error)
