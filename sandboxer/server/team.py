@@ -27,7 +27,7 @@ from sandboxer.store.requests import Requests
 from sandboxer.store.tokens import Token, Tokens
 
 _TICK_SECONDS = 0.2
-_TIDY_SECONDS = 300
+_TIDY_SECONDS = 60
 
 
 class Team:
@@ -98,8 +98,8 @@ class Team:
         self._resources.callback(stopped.set)
 
     def _prune(self) -> None:
-        self.history.prune(self.options.retention_seconds)
         self._requests.prune()
+        self.history.prune(self.options.retention_seconds)
 
     def record(self, token: Token, action: str, detail: str = "") -> None:
         if self.is_team:

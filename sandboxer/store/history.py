@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 from sandboxer.outcome import Status
 from sandboxer.store.database import Database
 from sandboxer.store.runs import LoggedRun, RunLog, fields_of, storable
+from sandboxer.store.sqlite import SQLite
 from sandboxer.store.tables import events, run_owners, runs
 
 MOST_TIMED = 5000
@@ -20,6 +21,16 @@ _ALIVE_SECONDS = 15.0
 _JOINED = sa.select(runs, run_owners.c.owner, run_owners.c.shared).outerjoin(
     run_owners, run_owners.c.id == runs.c.id
 )
+_BOUND_EVENTS = """
+    DELETE FROM events WHERE id <= (
+        SELECT max(id) FROM (SELECT id, sum(length(document)) OVER (ORDER BY id DESC) AS bytes FROM events)
+        AS newest WHERE bytes > ?
+    )
+"""
+_OTHER_BYTES = """SELECT
+    (SELECT total(length(document)) FROM events) + (SELECT total(length(answer)) FROM requests)
+    + (SELECT total(length(archive)) FROM plugin_archives)
+"""
 
 
 class TeamRun(LoggedRun):
@@ -148,7 +159,7 @@ class History:
         return [TeamRun.model_validate(fields_of(row) | {"shared": bool(row["shared"])}) for row in rows]
 
     def prune(self, kept_seconds: float) -> None:
-        """Drop old runs, and what is kept of those that the log has dropped for its size."""
+        """Drop old runs, and what is kept of those that are gone. Payloads get as much room as the log."""
         now = time.time()
         # A run's event and owner are written before the run is, which may take as long as a set-up does.
         settled = f"{int((now - min(kept_seconds, 3600)) * 1000):011x}"
@@ -163,6 +174,9 @@ class History:
         with self._database.writing() as connection:
             orphans = sa.select(events.c.id).where(events.c.id < settled).except_(owned)
             connection.execute(sa.delete(events).where(events.c.id.in_(orphans)))
+        self._database.direct(_BOUND_EVENTS, (self._log.max_bytes,))
+        if isinstance(self._database, SQLite):
+            self._log.set_aside = int(self._database.direct(_OTHER_BYTES)[0][0])
 
 
 def _conditions(wanted: RunFilter) -> list[sa.ColumnElement[bool]]:

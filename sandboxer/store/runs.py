@@ -84,8 +84,14 @@ def _shortened(output: str) -> str:
 class RunLog:
     def __init__(self, database: Database, spool: Spool, max_bytes: int) -> None:
         self._database, self._spool, self._max_bytes = database, spool, max_bytes
+        self.set_aside = 0
+        """Bytes in the same SQLite file that are not the log's."""
         self._until_check = 0
         self._refusal: tuple[float, StoreError] | None = None
+
+    @property
+    def max_bytes(self) -> int:
+        return self._max_bytes
 
     def add(self, run: Run, when: Circumstances) -> None:
         """Never waits long: a run that the database won't take is spooled.
@@ -105,7 +111,7 @@ class RunLog:
             # Set first, so that other threads don't start the same work.
             self._until_check = _BYTES_BETWEEN_TRIES
             with suppress(StoreError):
-                self._until_check = self._database.prune_runs(self._max_bytes)
+                self._until_check = self._database.prune_runs(self._max_bytes + self.set_aside)
             if self.take_in(batches=1):
                 self._until_check = 0
 

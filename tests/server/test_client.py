@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+import ssl
 import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import trustme
 
 from sandboxer import Sandboxer, SandboxError
 from sandboxer.remote.login import Login, find_login, save_login
@@ -75,6 +77,17 @@ def test_plain_http_is_for_loopback_unless_the_user_insists(tmp_path):
 def test_any_other_answer_blocks_and_no_redirect_is_followed(rogue, project, status):
     assert fire_at(rogue, project, (status, {})).decision == "block"
     assert [path for path, _ in rogue.seen] == ["/api/fire"]
+
+
+def test_a_server_is_trusted_only_by_its_certificate(rogue, project, tmp_path, monkeypatch):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    rogue.socket, rogue.url = context.wrap_socket(rogue.socket, True), rogue.url.replace("http", "https")
+    answer = 200, {"outcome": {"event": "PreToolUse"}}
+    assert "can't be trusted" in fire_at(rogue, project, answer).reason and not rogue.seen
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
+    assert fire_at(rogue, project, answer).decision == "proceed"
 
 
 def test_a_lost_answer_is_asked_for_again_under_the_same_key(rogue, project):

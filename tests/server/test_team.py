@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 
 from sandboxer import Blocked
+from sandboxer.cancellation import Cancellation
 from sandboxer.daemon import launcher
+from sandboxer.events import make_event
 from tests.support import wait_until
 
 REQUEST = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
@@ -147,6 +149,18 @@ def test_a_plugin_is_rehearsed_on_the_server(ann, tmp_path):
     report = ann.json("plugin", "test", source)
     assert report["hooks"][0]["stdout"] == f"{ann.root}\n" and report["grant"]["write"] == ["notes"]
     assert not (ann.root / "notes").exists()
+
+
+def test_a_plugin_that_the_agent_runs_itself_is_left_out(ann, admin, tmp_path):
+    admin.ok("plugin", "install", make_plugin(tmp_path / "plugin", "true"), "--yes")
+    try:
+        service, call = ann.box._service, ann.box._call(Cancellation())
+        event = make_event("Notification", None, cwd=str(ann.root), agent="claude")
+        assert len(service.fire(call, event).runs) == 1
+        call.leave_out = frozenset(service.catalog(call, "claude").sources[-1].hooks)
+        assert service.fire(call, event).runs == []
+    finally:
+        admin.ok("plugin", "remove", "guard", "--yes")
 
 
 def test_shared_hooks_run_for_every_member(ann, admin):

@@ -63,7 +63,9 @@ def kept_event(team: Team, token: Token, prefix: str) -> KeptEvent:
         message = f"The event of this run is visible only to {run.owner or 'no member'} and administrators."
         raise Refusal(403, message, f"Ask them for `sandboxer runs share {run.id}`.")
     if not (event := team.history.event_of(run.id)):
-        raise Refusal(404, "This run's event was not kept. Payloads over 1 MiB are not.")
+        raise Refusal(
+            404, "This run's event was not kept. It was over 1 MiB, or has made room for newer ones."
+        )
     return event
 
 
