@@ -130,7 +130,9 @@ class HookWrites:
         for run in filter(lambda it: it.changed, self._new_runs()):
             # An id starts with the time at which the run's writes were complete, unless it was `async`.
             started, stamped = run.started_at.timestamp(), (int(run.id[:11], 16) + 1) / 1000
-            ended = stamped if stamped > started + run.duration_ms / 1000 else math.inf
+            # A team server's writes are made here later still.
+            timed = stamped > started + run.duration_ms / 1000 and not getattr(run, "owner", None)
+            ended = stamped if timed else math.inf
             paths = [f"{self._root}/{name}" for name in run.changed]
             if len(paths) >= _LISTED_FILES:  # The list is cut short, so the times must tell.
                 paths += [path for path in changes if (_changed_at(path) or started) >= started - _TICK]

@@ -45,7 +45,8 @@ def watch(
         if outcome.runs or outcome.instructions or outcome.notices:
             show_outcome(outcome, terminal)
 
-    recent = partial(service.runs, project=service.project_key(Call(root, terminal.settings)))
+    owner = terminal.remote.identity().name if terminal.remote else None
+    recent = partial(service.runs, project=service.project_key(Call(root, terminal.settings)), owner=owner)
 
     def ready() -> None:
         terminal.warn(f"Watching {root}. Press Ctrl-C to stop.")

@@ -1,6 +1,7 @@
 """One request that runs hooks: giving the server what it needs, and distrusting what comes back."""
 
 import os
+import re
 import threading
 from collections.abc import Callable, Mapping
 from functools import lru_cache
@@ -37,6 +38,8 @@ _Reply = TypeVar("_Reply")
 
 OWN_CEILING = "ceiling.toml"
 _MOST_ROUNDS = 12
+# These don't travel, so each commit by a hook would be reported as a conflict.
+_is_git_diary = re.compile(r"(^|/)\.git/(logs/|[A-Z_]+MSG$)").search
 _MOST_CONTESTED = 100
 _MOST_SENDERS = 32
 
@@ -190,7 +193,8 @@ class Trip:
 
     def report(self) -> list[Notice]:
         """All that the user should hear of this trip."""
-        paths = sorted(self._refused.keys() - {split(path)[0] for path in self._refused})
+        files = self._refused.keys() - {split(path)[0] for path in self._refused}
+        paths = sorted(path for path in files if not _is_git_diary(path))
         listed = "; ".join(f"{path!r} ({self._refused[path]})" for path in paths[:5])
         more = f", and {len(paths) - 5:,} more" if len(paths) > 5 else ""
         refusals = [Notice(source="sandboxer", text=f"Hooks' changes were not kept here: {listed}{more}.")]

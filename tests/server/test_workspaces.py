@@ -2,11 +2,13 @@
 
 import json
 import os
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 from sandboxer import Sandboxer
+from tests.support import SANDBOXER
 
 FILES = "find . -path ./.git -prune -o ! -type d -print | sort"
 
@@ -208,3 +210,40 @@ def test_a_transcript_travels_only_for_a_hook_that_reads_it(ann, team):
     for text in (marker, f"{marker} and more", "rewritten"):
         transcript.write_text(text)
         assert ann.sh(show, payload=payload).stdout == text
+
+
+def test_writes_of_overlapping_events_all_arrive(ann, admin):
+    admin.allow("--write", "src")
+    ann.claude("PostToolUse", r"""f=$(sed 's/.*"file_path":"\([^"]*\).*/\1/'); sed -i s/old/new/ "$f" """)
+
+    def edit(number):
+        return ann.fire("PostToolUse", tool_input={"file_path": str(ann.write(f"src/{number}", "old"))})
+
+    with ThreadPoolExecutor(4) as threads:
+        assert not any(outcome.notices for outcome in threads.map(edit, range(30)))
+    assert [path.read_text() for path in ann.root.glob("src/*")] == ["new"] * 30
+
+
+def test_a_hooks_commit_comes_back(ann, admin):
+    admin.allow("--write", ".git")
+    ann.commit_all()
+    outcome = ann.hook("git -c user.name=H -c user.email=h@example.com commit -q --allow-empty -m Second")
+    assert outcome.notices == [] and ann.git("log", "--format=%s").split() == ["Second", "First"]
+
+
+def test_watch_does_not_fire_for_a_hooks_own_write(ann, admin):
+    admin.allow("--write", "src")
+    ann.write("src/a", "")
+    ann.lyna({"event": "FileChanged", "command": "echo x >> src/log"})
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        [SANDBOXER, "watch", "--json"], cwd=ann.root, env=os.environ | ann.environ, **pipes
+    ) as watch:
+        try:
+            watch.stderr.readline()
+            for name in ("a", "b"):
+                path = ann.write(f"src/{name}", "edited")
+                assert json.loads(watch.stdout.readline())["file_path"] == str(path)
+                time.sleep(0.6)
+        finally:
+            watch.terminate()
