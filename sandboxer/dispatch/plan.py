@@ -116,7 +116,7 @@ def make_plan(
     plan.mounts += borrowed_mounts(policy, local, services.store.home, settings, stamps)
     if project and source.name == PROJECT:
         plan.tool_variables = tool_variables(project, stamps)
-    if plan.backend.name == "docker":
+    if plan.backend.name != "bubblewrap":
         plan.first_on_path = project_path(local, settings)
     _add_scripts(plan, code, folder, settings)
     _add_reads(plan, project, folder, settings)
