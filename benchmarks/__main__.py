@@ -4,11 +4,23 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from benchmarks import inputs, memory, overhead, scale, scripts, team
+from benchmarks import commands, inputs, memory, overhead, scale, scripts, team
 from benchmarks.bench import scratch
 from benchmarks.measure import HEADING
 
-SECTIONS = ("library", "cli", "scripts", "cold", "plugins", "large", "inputs", "projects", "memory", "team")
+SECTIONS = (
+    "library",
+    "cli",
+    "scripts",
+    "cold",
+    "plugins",
+    "large",
+    "inputs",
+    "projects",
+    "memory",
+    "team",
+    "commands",
+)
 
 
 def main() -> None:
@@ -37,6 +49,7 @@ def main() -> None:
         "projects": scale.many_projects,
         "memory": partial(memory.memory, events=options.events),
         "team": team.team_server,
+        "commands": commands.other_commands,
     }
     for backend in options.backend or ("bubblewrap", "docker"):
         print(f"\n### {backend}\n\n{HEADING}")

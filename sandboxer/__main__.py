@@ -9,6 +9,8 @@ from sandboxer.daemon import client
 _POOLED = ("fire", "hook", "request", "exec")
 # These go to the daemon only if it is running.
 _QUICK = ("runs", "ps", "policy", "hooks", "allow", "revoke", "pause", "resume")
+# The others fetch, with the caller's own git, credentials and terminal.
+_QUICK_FOR_PLUGINS = (["list"], ["show"], ["enable"], ["disable"])
 
 
 def main() -> None:
@@ -19,7 +21,11 @@ def main() -> None:
     except OSError:
         sys.exit("error: The current directory no longer exists.\n  fix: Change to one that does.")
     lost = None
-    if command in _POOLED or command in _QUICK:
+    if (
+        command in _POOLED
+        or command in _QUICK
+        or (command == "plugin" and arguments[1:2] in _QUICK_FOR_PLUGINS)
+    ):
         try:
             code = client.forward(arguments, cwd, start=command in _POOLED)
         except client.DaemonLost as error:
