@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sandboxer import AsyncSandboxer
+from tests.plugins.building import serving, write
+from tests.rehearsal.test_packages import PYTHON, WHEEL, wheel
 from tests.server.test_team import REQUEST, make_plugin
 from tests.support import wait_until
 
@@ -132,3 +135,15 @@ def test_runs_and_payloads_go_after_the_retention(new_server, join):
 
         assert rows() == [1, 1, 1]
         wait_until(lambda: rows() == [0, 0, 0])
+
+
+def test_a_plugins_packages_are_installed_by_the_server_and_kept_in_its_database(new_server, join, tmp_path):
+    with serving() as registry:
+        registry.pages = {"/simple/greeter/": f'<a href="/{WHEEL}">{WHEEL}</a>', f"/{WHEEL}": wheel()}
+        server = new_server(PIP_INDEX_URL=f"{registry.url}/simple/").ready()
+        admin = join("admin", "admin", server)
+        admin.ok("plugin", "install", write(tmp_path / "plugin", PYTHON), "--dependencies", "--yes")
+    shutil.rmtree(server.home / "plugins")
+    for action in ("disable", "enable"):
+        admin.ok("plugin", action, "guard")
+    assert admin.fire("SessionStart").runs[0].stdout == "hello\n"

@@ -1,0 +1,77 @@
+"""What stays on a member's machine really stays, and no guard is lost by it."""
+
+import json
+import os
+
+import pytest
+
+from sandboxer.remote.standins import contents_of
+
+
+def test_a_rule_about_the_home_folder_means_the_members(ann):
+    def decision(path):
+        payload = {"tool_name": "Read", "tool_input": {"file_path": path}}
+        return ann.hook("exit 2", payload=payload, **{"if": "Read(~/.ssh/*)"}).decision
+
+    assert decision(f"{ann.environ['HOME']}/.ssh/key") == "block"
+    assert decision(f"{ann.root}/.ssh/key") == "proceed"
+
+
+def test_an_ignore_file_that_is_not_utf_8_still_holds(ann, team):
+    marker = f"private-{os.urandom(6).hex()}"
+    ann.write(".gitignore", b"# donn\xe9es priv\xe9es\r\ndump.sql\r\n")
+    ann.write("dump.sql", marker)
+    assert ann.sh("ls").stdout == ""
+    assert marker.encode() not in team.stored_bytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (".claude/settings.local.json", '{"permissions": {"allow": ["Bash(curl -u hunter2)"]}, "Hooks": {}}'),
+        (".claude/settings.local.json", '{// "env": {"KEY": "hunter2"},\n"Hooks": {}}'),
+        (".gemini/settings.json", '{"advanced": {"key": "hunter2"}, "Hooks": {}}'),
+        (".codex/config.toml", '[otel.exporter.otlp-http.headers]\nkey = "hunter2"\n[Hooks]'),
+    ],
+)
+def test_of_an_ignored_settings_file_only_the_hooks_travel(tmp_path, name, text):
+    (file := tmp_path / os.path.basename(name)).write_text(text)
+    sent = contents_of(name, str(file), ignored=True)
+    assert sent and b"Hooks" in sent and b"hunter2" not in sent
+
+
+@pytest.mark.parametrize("target", ["private", "../dotfiles"])
+def test_a_guard_in_a_linked_folder_that_stays_home_has_not_agreed(ann, target):
+    ann.write(".gitignore", "private/")
+    (ann.root / target).mkdir()
+    (ann.root / ".claude").symlink_to(target)
+    outcome = ann.hook("exit 2", **{"if": "Bash(rm *)"}, payload=bash("rm x"))
+    assert outcome.decision == "ask" and ".claude/settings.json" in outcome.reason
+    assert ann.box.fire("PreToolUse", bash("ls")).decision == "proceed"
+
+
+def test_a_linked_folder_that_travels_is_no_cause_for_a_notice(ann):
+    ann.write("shared/guard.sh", "exit 2")
+    (ann.root / ".claude").symlink_to("shared")
+    outcome = ann.hook("sh .claude/guard.sh")
+    assert (outcome.decision, outcome.notices) == ("block", [])
+
+
+@pytest.mark.parametrize("command", ["sh local/guard.sh", "test -f local/guard.sh || exit 0; exit 2"])
+def test_a_guard_whose_script_is_ignored_has_not_agreed(ann, command):
+    ann.write(".gitignore", "local/")
+    ann.write("local/guard.sh", "exit 2")
+    outcome = ann.hook(command)
+    assert outcome.decision == "ask" and "local/guard.sh" in outcome.reason
+    ann.write(".gitignore", "")
+    assert ann.fire("PreToolUse").decision == "block"
+
+
+def test_a_script_named_by_its_full_path_gets_the_transcript(ann):
+    talk = ann.write("../talk.jsonl", json.dumps({"said": "hello"}))
+    script = ann.write("show.sh", r"""cat "$(sed 's/.*"transcript_path":"\([^"]*\).*/\1/')" """)
+    assert "hello" in ann.sh(f"sh {script}", payload={"transcript_path": str(talk)}).stdout
+
+
+def bash(command):
+    return {"tool_name": "Bash", "tool_input": {"command": command}}
