@@ -45,6 +45,8 @@ class Plan:
     def variables(self, settings: Settings) -> dict[str, str]:
         """What a run gets besides its dialect's variables. Granted ones come from each caller."""
         variables = dict(self.source.package.env if self.source.package else self.tool_variables)
+        if (package := self.source.package) and "PYTHONPATH" in variables:  # It may be mounted elsewhere.
+            variables["PYTHONPATH"] = variables["PYTHONPATH"].replace(str(package.root), str(self.plugin))
         if self.policy.write:
             variables["PYTHONDONTWRITEBYTECODE"] = (
                 "1"  # The filter would refuse, and report, each cache file.
