@@ -113,6 +113,8 @@ class Event:
     """The dialect of the agent that fired it, if one did."""
     native: Mapping[str, Any] | None = None
     """The payload as that agent sent it, for hooks in its own dialect."""
+    home: str | None = None
+    """The user's home folder, if they are on another machine; empty if they have not said."""
 
     @property
     def name(self) -> str:

@@ -65,7 +65,7 @@ class ClaudeFamily(CommonDialect):
             return False
         if not rule:
             return True
-        return event.type.match_field == "tool_name" and conditions.holds(rule, names, event.payload, project)
+        return event.type.match_field == "tool_name" and conditions.holds(rule, names, event, project)
 
     def stdin(self, hook: Hook, event: Event, places: Places) -> bytes:
         return event.json

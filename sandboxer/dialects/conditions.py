@@ -3,15 +3,15 @@
 import fnmatch
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from sandboxer.dialects.matching import search
 from sandboxer.dialects.patches import full_path
 from sandboxer.dialects.translation import EDITORS
 from sandboxer.errors import InputError
+from sandboxer.events import Event
 
 _RULE = re.compile(r"\s*([\w*.-]+)\s*(?:\((.*)\))?\s*", re.DOTALL)
 _LONGEST_COMMAND = 20_000
@@ -45,12 +45,12 @@ def parse_rule(rule: object) -> tuple[str, str]:
     return found[1], (found[2] or "*").strip()
 
 
-def holds(rule: object, tools: Sequence[str], payload: Mapping[str, Any], project: str) -> bool:
+def holds(rule: object, tools: Sequence[str], event: Event, project: str) -> bool:
     """`tools` has the names by which the event's tool goes."""
     tool, pattern = parse_rule(rule)
     if not any(_covers(tool, name) for name in tools):
         return False
-    arguments, cwd = payload["tool_input"], payload["cwd"]
+    arguments, cwd = event.payload["tool_input"], event.payload["cwd"]
     if pattern == "*":
         return True
     if tool == "Bash":
@@ -63,7 +63,8 @@ def holds(rule: object, tools: Sequence[str], payload: Mapping[str, Any], projec
     if not isinstance(path, str):
         return True
     # The model can change the agent's folder, which must not take a file out of a guard's rule.
-    return any(_path_matches(pattern, full_path(path, cwd), base, project) for base in {cwd, project or cwd})
+    path, bases = full_path(path, cwd), {cwd, project or cwd}
+    return any(_path_matches(pattern, path, base, project, event.home) for base in bases)
 
 
 def _covers(tool: str, name: str) -> bool:
@@ -141,16 +142,16 @@ def _unwrapped(words: list[str]) -> Iterator[str | None]:
             return
 
 
-def _path_matches(pattern: str, path: str, cwd: str, project: str) -> bool:
+def _path_matches(pattern: str, path: str, cwd: str, project: str, home: str | None) -> bool:
     """As in `.gitignore`; `//` is the root, `~/` the home folder and `/` the project."""
-    for prefix, base in (("//", "/"), ("~/", None), ("/", project), ("./", cwd), ("", cwd)):
+    for prefix, base in (("//", "/"), ("~/", home), ("/", project), ("./", cwd), ("", cwd)):
         if pattern.startswith(prefix):
             glob, folder = (
                 pattern.removeprefix(prefix).rstrip("/"),
                 str(Path.home()) if base is None else base,
             )
             break
-    if not prefix and "/" not in glob:
+    if (not prefix and "/" not in glob) or (prefix == "~/" and not folder):
         glob, folder = f"**/{glob}", "/"
     folder = folder.rstrip("/") + "/"
     return path.startswith(folder) and search(_glob_pattern(glob), [path.removeprefix(folder)], whole=True)

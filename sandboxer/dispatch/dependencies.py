@@ -97,7 +97,8 @@ def program_folders(mounts: tuple[Mount, ...]) -> tuple[str, ...]:
         f"{it.target}/{name}"
         for it in mounts
         for name in _PROGRAM_FOLDERS
-        if os.path.isdir(f"{it.source}/{name}")
+        # Where a link leads is the sandbox's affair: PATH must not tell which folders the host has.
+        if os.path.islink(folder := f"{it.source}/{name}") or os.path.isdir(folder)
     )
 
 

@@ -14,9 +14,9 @@ from sandboxer.team.listing import Listing
 from sandboxer.text import size
 from sandboxer.workspace import Workspace, git, secrets
 from sandboxer.workspace.layout import Layout
-from sandboxer.workspace.paths import join, lineage, probe, read_start, relative
+from sandboxer.workspace.paths import fold, join, lineage, probe, read_start, relative
 from sandboxer.workspace.private_copy import MOST_BYTES
-from sandboxer.workspace.protected import guards_link
+from sandboxer.workspace.protected import DEPENDENCY_FOLDERS, guards_link
 from sandboxer.workspace.slot import Slot
 from sandboxer.workspace.tree import UNREAD, Entry, Stale, same
 
@@ -106,6 +106,15 @@ class Checkout:
         found = self._locate(path)
         return bool(found and found[0] is self.tree and found[1] in self.tree.staying)
 
+    def lacks(self, file: str) -> bool:
+        """Whether the server is without the file at this absolute path, dependencies aside."""
+        path = relative(file, self.top)
+        if path is None:
+            return True
+        if path in self.listing or not DEPENDENCY_FOLDERS.isdisjoint(fold(path).split("/")):
+            return False
+        return not any(relative(file, folder) for folder in self.layout.dependencies)
+
     def _locate(self, path: str) -> tuple[Listed, str] | None:
         for prefix, tree in self._parts:
             if (inner := relative(path, prefix) if prefix else path) and inner in tree.entries:
@@ -136,7 +145,7 @@ class Checkout:
         return self._with_stand_in(path, entry, file, layout) if entry.kind == "file" else entry
 
     def _with_stand_in(self, path: str, entry: Entry, file: str, layout: Layout) -> Entry:
-        data = standins.contents_of(path, file, ignored=relative(file, self.root) in self.tree.ignored)
+        data = standins.contents_of(path, file, ignored=self.tree.is_private(relative(file, self.root) or ""))
         if data is None and (mask := layout.masks.get(file)):
             data = read_start(str(mask.source), _LARGEST_STAND_IN)
         if data is None:

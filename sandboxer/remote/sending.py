@@ -117,6 +117,10 @@ class Sender:
                 (self._due.discard if same(new, checkout.listing.get(path)) else self._due.add)(path)
             return refused
 
+    def lacks(self, file: str) -> bool:
+        with self._lock:
+            return bool(self._checkout and self._checkout.lacks(file))
+
     def notices(self) -> list[Notice]:
         with self._lock:
             links = sorted(self._checkout.links_out) if self._checkout else []

@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar, cast
 from urllib.parse import quote
 
@@ -28,6 +29,7 @@ from sandboxer.rehearsal.samples import Sample
 from sandboxer.remote.catalogs import Catalogs
 from sandboxer.remote.connection import Connection, Unreachable
 from sandboxer.remote.login import Login
+from sandboxer.remote.needs import Needs
 from sandboxer.remote.plugins import RemoteInstaller, RemotePlugins, upload_of
 from sandboxer.remote.visits import Trip, Visitor, project_key
 from sandboxer.request.outline import Briefing, Outline
@@ -48,6 +50,7 @@ class RemoteService:
     def __init__(self, login: Login, settings: Settings) -> None:
         self.connection = Connection(login, settings)
         self._visitor, self._catalogs = Visitor(self.connection), Catalogs(self.connection)
+        self._needs = Needs()
         self._pause_file = settings.home / "paused-until"
         locations.make_private(settings.home)
 
@@ -98,7 +101,10 @@ class RemoteService:
         try:
             trip = self._visitor.begin(call, body)
             trip.offer_transcripts({key: event.payload.get(key) for key in TRANSCRIPT_FIELDS})
-            outcome = self._needed(self._run(trip, "/api/fire", body, call).outcome)
+            answer = self._run(trip, "/api/fire", body, call)
+            outcome = self._needed(answer.outcome)
+            if PAUSED not in outcome.notices and not self._is_paused():
+                self._needs.report(call, event, outcome, partial(trip.lacks, writes=answer.writes))
         except Cancelled:
             raise
         except SandboxerError as error:

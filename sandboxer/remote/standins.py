@@ -3,11 +3,13 @@
 import json
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import tomlkit
 
-from sandboxer.documents import read_json, read_toml
+from sandboxer.dialects import DIALECTS
+from sandboxer.documents import all_pairs, read_json, read_toml
 from sandboxer.errors import InputError
 from sandboxer.workspace import gitconfig
 from sandboxer.workspace.links import stays_inside
@@ -17,14 +19,7 @@ LEADS_OUT = ".outside-the-project"
 """The target of a link that leads out. It dangles, as it would in a sandbox on the member's machine."""
 
 _is_agent_settings = re.compile(r"(.*/)?\.\w+/(settings(\.local)?\.json|config\.toml)").fullmatch
-_HOLD_KEYS = (
-    "env",
-    "apiKeyHelper",
-    "mcpServers",
-    "mcp_servers",
-    "model_providers",
-    "shell_environment_policy",
-)
+_is_about_hooks = re.compile(r"hook|^features$", re.IGNORECASE).search
 
 
 def link_target(top: str, path: str, target: str) -> str:
@@ -39,16 +34,32 @@ def contents_of(path: str, file: str, *, ignored: bool) -> bytes | None:
     """None if the file can go as it is."""
     if f"/{path}".endswith("/.git/config"):
         return os.fsencode(gitconfig.portable(gitconfig.read_text(file)))
-    return _without_keys(Path(file)) if ignored and _is_agent_settings(path) else None
+    return _hooks_of(Path(file)) if ignored and _is_agent_settings(path) else None
 
 
-def _without_keys(file: Path) -> bytes | None:
-    """An agent's private settings travel for their hooks. These sections are where people put API keys."""
+def _hooks_of(file: Path) -> bytes | None:
+    """An agent's private settings travel for their hooks alone. Any other section may hold an API key."""
     try:
         document = read_toml(file) if file.suffix == ".toml" else read_json(file)
     except InputError:
         return b"The file on the member's machine can't be read, so it was not sent.\n"
-    if not isinstance(document, dict) or document.keys().isdisjoint(_HOLD_KEYS):
+    if not isinstance(document, dict) or {"event", "command"} <= document.keys():
         return None
-    kept = {key: value for key, value in document.items() if key not in _HOLD_KEYS}
-    return (tomlkit.dumps(kept) if file.suffix == ".toml" else json.dumps(kept, indent=2)).encode()
+    dialect = DIALECTS.get(file.parent.name[1:], DIALECTS["lyna"])
+    kept = [
+        (key, value)
+        for key, value in all_pairs(document)
+        if _is_about_hooks(key) or (found := dialect.read({key: value}, file)).hooks or found.problems
+    ]
+    return (tomlkit.dumps(dict(kept)) if file.suffix == ".toml" else _json_object(kept)).encode()
+
+
+def _json_object(pairs: Iterable[tuple[str, object]]) -> str:
+    """A key that stands twice stays so, since both may hold hooks."""
+    return "{" + ", ".join(f"{json.dumps(key)}: {_json(value)}" for key, value in pairs) + "}"
+
+
+def _json(value: object) -> str:
+    if isinstance(value, dict):
+        return _json_object(all_pairs(value))
+    return f"[{', '.join(map(_json, value))}]" if isinstance(value, list) else json.dumps(value)

@@ -80,6 +80,9 @@ class ProjectTree(Listed, HostTree):
             self.revisit(folder)
         self._left_out = folders
 
+    def is_private(self, path: str) -> bool:
+        return path in self.ignored and path not in self._tracked
+
     def admit(self, path: str) -> None:
         if path not in self._entries or path in self.staying:
             self._named.add(path)

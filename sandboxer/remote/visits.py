@@ -20,6 +20,7 @@ from sandboxer.remote.connection import Connection, Incomplete
 from sandboxer.remote.login import is_on
 from sandboxer.remote.sending import Sender
 from sandboxer.settings import Settings
+from sandboxer.sources.source import PROJECT
 from sandboxer.team.projects import project_name
 from sandboxer.team.wire import (
     MOST_TRANSCRIPT_BYTES,
@@ -28,6 +29,7 @@ from sandboxer.team.wire import (
     Transcript,
     Visit,
     Writes,
+    encoded,
     ends,
 )
 from sandboxer.text import size
@@ -102,6 +104,7 @@ class Visitor:
             project_key(call.project, call.settings),
             is_on(call.settings, "SANDBOXER_SHARE"),
         )
+        body.home = encoded(call.settings.user_home)
         if call.project and body.project:
             return Trip(call, body, self._sender(call.project, body.project, call.settings))
         return Trip(call, body, None)
@@ -190,6 +193,13 @@ class Trip:
         if self._sender and writes.edits:
             granted = self._ceiling.writable(tuple(path for it in writes.terms.values() for path in it.write))
             self._refused |= self._sender.take_writes(writes.edits, granted, self._call.settings)
+
+    def lacks(self, file: str, writes: Writes) -> bool:
+        """Whether a file of the project's hooks has stayed here, and no set-up puts one in its place."""
+        installed = writes.terms[PROJECT].installed if PROJECT in writes.terms else ()
+        if any(Path(file).is_relative_to(f"{self._call.project}/{folder}") for folder in installed):
+            return False
+        return bool(self._sender and self._sender.lacks(file))
 
     def report(self) -> list[Notice]:
         """All that the user should hear of this trip."""

@@ -60,8 +60,11 @@ class Stay:
         edits = self.mirror.hand_over() if self.mirror else []
         # An `async` hook of any source may have written.
         plans = {plan.source.name: plan for plan in (*(self._all_plans() if edits else ()), *self.plans)}
-        terms = {name: Terms(write=it.policy.write, answers=it.policy.answers) for name, it in plans.items()}
-        return Writes(edits=edits, terms={name: it for name, it in terms.items() if it.write or it.answers})
+        terms = {name: _terms_of(plan) for name, plan in plans.items()}
+        return Writes(
+            edits=edits,
+            terms={name: it for name, it in terms.items() if it.write or it.answers or it.installed},
+        )
 
     def _all_plans(self) -> list[Plan]:
         dispatcher = self.team.dispatcher
@@ -126,6 +129,13 @@ class Stay:
         site = self.call.site
         error.message, error.fix = site.show(error.message), error.fix and site.show(error.fix)
         return error
+
+
+def _terms_of(plan: Plan) -> Terms:
+    policy = plan.policy
+    return Terms(
+        write=policy.write, answers=policy.answers, installed=policy.setup.folders if policy.setup else ()
+    )
 
 
 def _any_runs(hooks: list[Hook]) -> bool:

@@ -43,21 +43,20 @@ def code_of(source: Source, site: Site, settings: Settings, stamps: Stamps, *, c
     if site.owner and not (source.name == PROJECT and site.root):
         # A team's shared hooks have no scripts: what they name would be the server's own files.
         return Code(_digest_of(source.hooks).hexdigest(), mentions_transcript(source.hooks, ()))
-    return own_code(source.name, site.root, settings, stamps, closely=closely)
+    return own_code(source.name, site, settings, stamps, closely=closely)
 
 
 def _digest_of(hooks: Iterable[Hook]) -> "hashlib._Hash":
     return hashlib.sha256(repr(sorted({_identity(hook) for hook in hooks})).encode())
 
 
-def own_code(
-    name: str, project: Path | None, settings: Settings, stamps: Stamps, *, closely: bool = False
-) -> Code:
+def own_code(name: str, site: Site, settings: Settings, stamps: Stamps, *, closely: bool = False) -> Code:
     """Of the hooks for every agent. `closely` also stamps the scripts beside those that hooks name."""
+    project = site.root
     paths = project_files(project, stamps) if name == PROJECT and project else user_files(settings, stamps)
     found = (hook for path in paths for hook in read_own_file(path).hooks)
     hooks = [hook for hook in found if hook.kind != "instruction" and not is_wiring(hook)]
-    scripts = list(dict.fromkeys(_scripts(name, hooks, project, settings)))
+    scripts = list(dict.fromkeys(scripts_of(name, hooks, site, settings)))
     stamps.add(*scripts)
     places = tuple(
         dict.fromkeys(script.parent if _keeps_scripts(script.parent) else script for script in scripts)
@@ -82,11 +81,12 @@ def _identity(hook: Hook) -> str:
     return repr((hook.event, hook.kind, hook.command, hook.args, hook.matcher, details))
 
 
-def _scripts(name: str, hooks: list[Hook], project: Path | None, settings: Settings) -> Iterator[Path]:
+def scripts_of(name: str, hooks: list[Hook], site: Site, settings: Settings) -> Iterator[Path]:
     """A project's hooks never decide what is looked at outside it, nor the user's what is shown inside."""
-    variables = project_variables(project, settings)
+    project, shown = site.root, site.root and Path(site.shown)
+    variables = project_variables(shown, settings)
     for hook in hooks:
-        for file in named_files(hook, variables, project or agent_folder(hook.dialect, settings)):
+        for file in named_files(hook, variables, shown or agent_folder(hook.dialect, settings), site.find):
             inside = [project is not None and path.is_relative_to(project) for path in (file, file.resolve())]
             belongs = (
                 all(inside) if name == PROJECT else not any(inside) and not str(file).startswith(_SYSTEM)

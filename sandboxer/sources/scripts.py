@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from sandboxer.hooks import Hook
@@ -31,15 +31,17 @@ def _words(hook: Hook) -> list[str]:
     return words + [part.strip("\"';") for word in words if " " in word for part in word.split()]
 
 
-def named_files(hook: Hook, variables: Mapping[str, str], cwd: Path) -> list[Path]:
-    """Existing files in a command's words. `~` stands for the variable `HOME`."""
+def named_files(
+    hook: Hook, variables: Mapping[str, str], cwd: Path, find: Callable[[str], Path] = Path
+) -> list[Path]:
+    """Existing files in a command's words. `~` stands for the variable `HOME`; `find` locates a path."""
 
     def value(match: re.Match[str]) -> str:
         return variables.get(match[1] or match[2] or "HOME", match[0])
 
     words = (word for word in dict.fromkeys(_words(hook)) if len(word) < _LONGEST_PATH)
     paths = (os.path.normpath(os.path.join(cwd, _VARIABLE.sub(value, word))) for word in words)
-    return [Path(path) for path in dict.fromkeys(paths) if os.path.isfile(path)]
+    return [path for path in map(find, dict.fromkeys(paths)) if os.path.isfile(path)]
 
 
 def mentions_transcript(hooks: Iterable[Hook], files: Iterable[Path]) -> bool:

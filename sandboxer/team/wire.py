@@ -121,6 +121,8 @@ class Visit(Message):
     """Those that the server has asked for; null for one that is not set. They are never stored."""
     transcripts: dict[str, Transcript] = {}
     """By the payload's field."""
+    home: str = Field(default="", max_length=3000)
+    """The member's home folder, for rules such as `Read(~/.ssh/*)`."""
     share: bool = False
     """Whether teammates may see the payload and the hooks' output."""
 
@@ -175,6 +177,8 @@ class Terms(Message):
 
     write: tuple[str, ...] = ()
     answers: tuple[AnswerKind, ...] = ()
+    installed: tuple[str, ...] = ()
+    """The folders that its set-up command names, and fills on the server."""
 
 
 class Writes(Message):

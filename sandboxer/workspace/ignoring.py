@@ -74,7 +74,8 @@ class Ignoring:
         if not os.path.isfile(file):
             return []
         try:
-            lines = decode(read_bytes(Path(file)), file).splitlines()
+            # To git these are bytes, so a comment in Latin-1 must not void the rules.
+            lines = decode(read_bytes(Path(file)), file, "surrogateescape").splitlines()
         except InputError as error:
             self._settings.progress(f"Not followed: {error.message}")
             return []

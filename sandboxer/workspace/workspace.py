@@ -24,7 +24,7 @@ class Workspace:
             )
         scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.root = root
-        self._scratch = scratch.resolve()
+        self._scratch, self._boundary = scratch.resolve(), boundary
         self._lock = threading.Lock()
         self._planner = Planner(str(root), self._scratch, boundary)
         self._surveys: list[Survey] = []
@@ -47,7 +47,7 @@ class Workspace:
             try:
                 if not os.access(self._scratch, os.F_OK):  # The masks have been deleted.
                     self._scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
-                    last, self._planner = None, Planner(str(self.root), self._scratch)
+                    last, self._planner = None, Planner(str(self.root), self._scratch, self._boundary)
                 self._layout = last if last and self._is_current() else self._plan(last)
             except OSError as error:
                 raise SandboxError(

@@ -4,10 +4,13 @@ import base64
 import hashlib
 import json
 import os
+import shutil
 import sys
 
 import pytest
 
+from sandboxer.dispatch.dependencies import program_folders
+from sandboxer.sandbox.spec import Mount
 from sandboxer.team.listing import Listing
 from sandboxer.workspace import Workspace
 from sandboxer.workspace.tree import Entry
@@ -146,7 +149,17 @@ def test_a_copys_git_config_names_no_file_outside_it(tmp_path):
     for boundary, read in ((None, True), (str(root.parent), False)):
         workspace = Workspace(root.parent, tmp_path / "scratch", boundary)
         assert (f"{root.parent}/learned" in workspace.layout().obeyed()) == read
+        shutil.rmtree(tmp_path / "scratch")
+        assert (f"{root.parent}/learned" in workspace.layout().obeyed()) == read
         workspace.close()
+
+
+def test_a_link_among_dependencies_tells_nothing_of_the_servers_folders(tmp_path):
+    (tmp_path / "bin").symlink_to(tmp_path / "theirs")
+    mounts = (Mount(str(tmp_path), "/app/.venv"),)
+    before = program_folders(mounts)
+    (tmp_path / "theirs").mkdir()
+    assert program_folders(mounts) == before
 
 
 def test_messages_name_the_members_paths_and_not_the_servers(team, ann):

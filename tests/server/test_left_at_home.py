@@ -73,5 +73,21 @@ def test_a_script_named_by_its_full_path_gets_the_transcript(ann):
     assert "hello" in ann.sh(f"sh {script}", payload={"transcript_path": str(talk)}).stdout
 
 
+def test_a_guard_whose_dependency_is_not_installed_on_the_server_has_not_agreed(ann):
+    ann.write("node_modules/.bin/guard", "#!/bin/sh\nexit 2", 0o755)
+    outcome = ann.hook("node_modules/.bin/guard")
+    assert outcome.decision == "ask" and "--setup" in outcome.notices[0].fix
+
+
+def test_an_ignored_settings_file_keeps_all_its_hooks_and_a_tracked_one_is_whole(ann):
+    ann.write(".gitignore", ".claude/")
+    ann.write(".claude/settings.json", '{"model": "m"}')
+    ann.commit_all()
+    ann.git("add", "-f", ".claude/settings.json")
+    hooks = json.dumps([{"hooks": [{"type": "command", "command": "cat .claude/settings.json >&2"}]}])
+    ann.write(".claude/settings.local.json", f'{{"Stop": {hooks}, "model": "n"}}')
+    assert [run.stderr for run in ann.fire("Stop").runs] == ['{"model": "m"}']
+
+
 def bash(command):
     return {"tool_name": "Bash", "tool_input": {"command": command}}

@@ -89,6 +89,14 @@ def absent_file(scene: Scene, path: str) -> Finding:
     file, plan = scene.on_host(path), scene.plan
     name = plan.site.name(file)
     if not os.path.exists(file):
+        if plan.site.owner and not plan.source.package:  # The member's machine may well have it.
+            installed = any(f"/{folder}/" in name for folder in _PROJECT_PROGRAMS)
+            fix = (
+                _own_dependencies(scene)
+                if installed
+                else "Name a file in the project that git does not ignore."
+            )
+            return Finding(f"needs {name}, which the server does not have.", fix, ours=True)
         return Finding(f"is broken: {name} does not exist.", "Correct the hook's command.")
     real = file.resolve()
     shown = (scene.root, *((plan.source.package.root,) if plan.source.package else ()))

@@ -41,6 +41,7 @@ from sandboxer.team.wire import (
     Problem,
     Upload,
     Visit,
+    decoded,
     hook_key,
 )
 
@@ -91,6 +92,7 @@ def _event(stay: Stay, given: KeptEvent) -> Event:
         raise InputError(f"There is no agent named {given.agent!r}.")
     cwd = stay.call.site.shown or NO_PROJECT
     event = make_event(given.name, given.payload, cwd=cwd, agent=given.agent, native=given.native)
+    event = replace(event, home=decoded(stay.visit.home))
     event.json  # noqa: B018 (a payload that can't be encoded is refused before anything runs)
     stay.prepare(event.name, agent=event.agent)
     return event
