@@ -7,6 +7,7 @@ copy current costs what was added.
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 import time
 from dataclasses import replace
@@ -24,6 +25,13 @@ _KEPT_SECONDS = 86400
 
 def _conversation(event: Event) -> str:
     return hashlib.sha256(event.session_id.encode(errors="replace")).hexdigest()[:16]
+
+
+def _file_name(path: str) -> str:
+    """A member's path need not be one that this machine could have."""
+    name = os.path.basename(path)
+    fit = re.fullmatch(r"(?!\.\.?\Z)[^\0]+", name) and len(os.fsencode(name)) < 256
+    return name if fit else "transcript.jsonl"
 
 
 def members_copy(site: Site, path: str) -> Path:
@@ -45,7 +53,7 @@ def share(event: Event, folder: Path, site: Site) -> Event:
     for key in TRANSCRIPT_FIELDS:
         original = event.payload.get(key)
         if isinstance(original, str) and (readable := _readable(site, original)):
-            name = f"{_conversation(event)}/{os.path.basename(original)}"
+            name = f"{_conversation(event)}/{_file_name(original)}"
             _update(readable, folder / name)
             copies[key] = f"{TRANSCRIPTS}/{name}"
     return replace(event, payload={**event.payload, **copies}) if copies else event

@@ -26,11 +26,17 @@ class Ignoring:
         config = settings.environ.get("XDG_CONFIG_HOME") or f"{settings.user_home}/.config"
         configs = [f"{config}/git/config", f"{settings.user_home}/.gitconfig"]
         configs += [f"{repository.common}/config"] if repository else []
-        texts = (text for path in configs for text in gitconfig.with_includes(path).values())
-        named = [path for text in texts for path in gitconfig.values(text, "core", "excludesfile") if path]
-        files = [
-            locations.expand(named[-1], settings.environ, self._top) if named else f"{config}/git/ignore"
+        texts = {path: text for it in configs for path, text in gitconfig.with_includes(it).items()}
+        named = [
+            (path, locations.expand(file, settings.environ, self._top))
+            for path, text in texts.items()
+            for file in filter(None, gitconfig.values(text, "core", "excludesfile"))
         ]
+        # An include's condition may not hold, so its file only adds to the usual one.
+        files = [f"{config}/git/ignore", *(file for path, file in named if path in configs)][-1:]
+        files += [file for path, file in named if path not in configs]
+        cases = [it.lower() for text in texts.values() for it in gitconfig.values(text, "core", "ignorecase")]
+        self._fold = str.lower if cases and cases[-1] in ("true", "yes", "on", "1", "") else str
         files += [f"{repository.common}/info/exclude"] if repository else []
         above = (
             f"{folder}/{IGNORE_FILE}" for folder in Path(root).parents if folder.is_relative_to(self._top)
@@ -57,7 +63,7 @@ class Ignoring:
         if name == ".git" or path == str(self._settings.home):
             return True
         for base, spec in self._rules_in(parent):
-            verdict = spec.check_file(path[len(base) + 1 :] + "/" * folder).include
+            verdict = spec.check_file(self._fold(path[len(base) + 1 :]) + "/" * folder).include
             if verdict is not None:
                 return verdict
         return False
@@ -79,7 +85,7 @@ class Ignoring:
         except InputError as error:
             self._settings.progress(f"Not followed: {error.message}")
             return []
-        return [(base, GitIgnoreSpec.from_lines(filter(_is_pattern, lines)))]
+        return [(base, GitIgnoreSpec.from_lines(filter(_is_pattern, map(self._fold, lines))))]
 
 
 def _is_pattern(line: str) -> bool:

@@ -29,7 +29,7 @@ def file(text):
     return entry, base64.b64encode(text.encode()).decode()
 
 
-def fire_raw(team, token, entries, top="/w/app", folder=""):
+def fire_raw(team, token, entries, top="/w/app", folder="", **more):
     listing = Listing()
     for path, (entry, _) in entries.items():
         listing.put(path, entry)
@@ -41,7 +41,8 @@ def fire_raw(team, token, entries, top="/w/app", folder=""):
         "digest": listing.digest,
         "edits": edits,
     }
-    return team.ask("POST", "/api/fire", token, {"project": "raw", "event": "Stop", "workspace": workspace})
+    body = {"project": "raw", "event": "Stop", "workspace": workspace, **more}
+    return team.ask("POST", "/api/fire", token, body)
 
 
 def link(target):
@@ -107,6 +108,17 @@ def test_paths_in_hooks_links_and_payloads_reach_none_of_the_servers_files(team,
     assert outcome.runs[0].exit_code == 1 and SERVERS_SECRET not in outcome.model_dump_json()
     there, absent = (ann.hook(f"sh {path}").notices[0].text for path in (own_file, f"{own_file}x"))
     assert there == absent.replace(f"{own_file}x", str(own_file))
+
+
+@pytest.mark.parametrize("name", ["..", "", "a\0b", "x" * 300], ids=["up", "empty", "null", "long"])
+def test_a_transcripts_name_tells_nothing_of_the_server(team, ann, name):
+    command = "cat /sandboxer/transcripts/*/* # transcript_path"
+    hooks = json.dumps([{"event": "Stop", "type": "command", "command": command}])
+    entries = {".lyna_ai": (Entry("folder", 0o755), None), ".lyna_ai/hooks.json": file(hooks)}
+    sent = {"transcript_path": {"stamp": "1", "data": file("said")[1]}}
+    answer = fire_raw(team, ann.token, entries, payload={"transcript_path": f"/t/{name}"}, transcripts=sent)
+    assert str(team.home).encode() not in answer.data
+    assert answer.json()["outcome"]["runs"][0]["stdout"] == "said"
 
 
 def test_the_servers_own_hooks_and_git_name_do_not_apply(team, ann):

@@ -89,5 +89,22 @@ def test_an_ignored_settings_file_keeps_all_its_hooks_and_a_tracked_one_is_whole
     assert [run.stderr for run in ann.fire("Stop").runs] == ['{"model": "m"}']
 
 
+def test_a_conditional_include_does_not_void_the_users_ignore_file(ann):
+    ann.write("../../home/.config/git/ignore", "notes.txt")
+    ann.write("../../home/.gitconfig", '[includeIf "gitdir:/elsewhere/"]\npath = other')
+    ann.write("../../home/other", "[core]\nexcludesFile = ~/other-ignore")
+    ann.write("notes.txt", "")
+    assert ann.sh("ls").stdout == ""
+
+
+def test_letter_case_counts_in_ignore_rules_only_where_it_does_for_git(ann):
+    ann.write(".gitignore", "*.sql")
+    ann.commit_all()
+    ann.write("Dump.SQL", "")
+    assert ann.sh("ls").stdout == "Dump.SQL\n"
+    ann.git("config", "core.ignoreCase", "true")
+    assert ann.sh("ls").stdout == ""
+
+
 def bash(command):
     return {"tool_name": "Bash", "tool_input": {"command": command}}

@@ -115,7 +115,7 @@ def test_output_shows_while_the_hook_runs(team, ann):
     assert (states[-1]["status"], states[-1]["stdout"]) == ("ok", "early\nlate\n")
 
 
-def test_an_administrators_plugin_runs_for_members_who_never_see_its_secret(ann, admin, tmp_path):
+def test_an_administrators_plugin_runs_for_members_who_never_see_its_secret(team, ann, admin, tmp_path):
     command = 'cat "$CLAUDE_PLUGIN_ROOT/v"; echo "$CLAUDE_PLUGIN_OPTION_KEY" | tee /dev/stderr | wc -c'
     source = make_plugin(tmp_path / "plugin", command, userConfig={"key": {"sensitive": True}})
     (source / "v").write_text("one ")
@@ -129,6 +129,9 @@ def test_an_administrators_plugin_runs_for_members_who_never_see_its_secret(ann,
         outcome = ann.fire("Notification")
         assert outcome.runs[0].stdout == "two 10\n"
         assert "hush" not in outcome.model_dump_json() + ann.ok("plugin", "show", "guard", "--json")
+        limited = team.token("lead", "admin", ["raw"])
+        show = {"project": "raw", "source": "guard", "argv": ["env"]}
+        assert team.ask("POST", "/api/exec", limited, show).status == 403
         admin.ok("plugin", "configure", "guard", "key=longer-secret")
         assert ann.fire("Notification").runs[0].stdout == "two 14\n"
         admin.ok("plugin", "disable", "guard")

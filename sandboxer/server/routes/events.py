@@ -158,7 +158,10 @@ async def execute(team: TheTeam, token: Member, body: ExecRequest, key: Key = No
         put(Output(stream=stream, data=bytes(data)))
 
     def prepare(stay: Stay) -> Callable[[], Answer]:
-        stay.prepare_sources([team.dispatcher.source(stay.call, body.source)])
+        source = team.dispatcher.source(stay.call, body.source)
+        if source.package and source.package.secrets:
+            require(token, "admin", unlimited=True)  # Its options hold for every project.
+        stay.prepare_sources([source])
         call = replace(stay.call, settings=replace(stay.call.settings, cwd=body.cwd))
 
         def run() -> Answer:
