@@ -29,6 +29,7 @@ from sandboxer.team.wire import (
     Transcript,
     Visit,
     Writes,
+    decoded,
     encoded,
     ends,
 )
@@ -190,6 +191,7 @@ class Trip:
         )
 
     def take(self, writes: Writes) -> None:
+        self._refused |= dict.fromkeys(map(decoded, writes.overruled), "conflict: you changed it meanwhile")
         if self._sender and writes.edits:
             granted = self._ceiling.writable(tuple(path for it in writes.terms.values() for path in it.write))
             self._refused |= self._sender.take_writes(writes.edits, granted, self._call.settings)

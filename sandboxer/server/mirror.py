@@ -12,7 +12,7 @@ from sandboxer.errors import InputError, SandboxError
 from sandboxer.server.errors import Refusal
 from sandboxer.team.listing import Listing
 from sandboxer.team.parcel import Parcel
-from sandboxer.team.wire import Edit
+from sandboxer.team.wire import Edit, encoded
 from sandboxer.text import size
 from sandboxer.workspace import sync
 from sandboxer.workspace.links import stays_inside
@@ -64,6 +64,7 @@ class Mirror:
         """What the member has sent, or been told of."""
         self._written: dict[str, Entry | None] = {}
         """Where the copy differs from that."""
+        self._overruled: set[str] = set()
 
     def _catch_up(self) -> _Tree:
         if self._tree:
@@ -123,6 +124,8 @@ class Mirror:
 
     def _apply(self, tree: _Tree, wanted: list[Change], parcel: Parcel) -> None:
         changes = [Change(path, self._held(path), new) for path, _, new in wanted]
+        lost = (it for it in changes if it.path in self._written and not same(it.old, it.new))
+        self._overruled.update(it.path for it in lost if not is_kind(it.old, "folder"))
         for step in sync.steps([change for change in changes if not same(change.old, change.new)]):
             # What was not taken shows in the digest.
             with suppress(Stale):
@@ -148,6 +151,12 @@ class Mirror:
             for path in paths:
                 self._agree(path)
             return [Edit.of(change, self._data(change)) for change in changes]
+
+    def take_overruled(self) -> list[str]:
+        """Where a hook's write has given way to the member's since the last call, percent-encoded."""
+        with self._lock:
+            paths, self._overruled = self._overruled, set()
+        return sorted(map(encoded, paths))
 
     def with_data(self, edits: list[Edit]) -> list[Edit]:
         """For an answer that is given again."""

@@ -61,10 +61,8 @@ class Stay:
         # An `async` hook of any source may have written.
         plans = {plan.source.name: plan for plan in (*(self._all_plans() if edits else ()), *self.plans)}
         terms = {name: _terms_of(plan) for name, plan in plans.items()}
-        return Writes(
-            edits=edits,
-            terms={name: it for name, it in terms.items() if it.write or it.answers or it.installed},
-        )
+        terms = {name: it for name, it in terms.items() if it.write or it.answers or it.installed}
+        return Writes(edits=edits, overruled=self.mirror.take_overruled() if self.mirror else [], terms=terms)
 
     def _all_plans(self) -> list[Plan]:
         dispatcher = self.team.dispatcher

@@ -184,6 +184,8 @@ class Terms(Message):
 class Writes(Message):
     edits: list[Edit] = []
     """What hooks have changed in the server's copy."""
+    overruled: list[str] = []
+    """Paths at which a hook's write gave way to the member's own edit."""
     terms: dict[str, Terms] = {}
 
 

@@ -6,6 +6,7 @@ import os
 import pytest
 
 from sandboxer.remote.standins import contents_of
+from tests.support import wait_until
 
 
 def test_a_rule_about_the_home_folder_means_the_members(ann):
@@ -104,6 +105,27 @@ def test_letter_case_counts_in_ignore_rules_only_where_it_does_for_git(ann):
     assert ann.sh("ls").stdout == "Dump.SQL\n"
     ann.git("config", "core.ignoreCase", "true")
     assert ann.sh("ls").stdout == ""
+
+
+def test_an_ignored_script_that_the_set_up_installs_is_not_missed(ann, admin):
+    ann.write(".gitignore", "vendor/")
+    ann.write("vendor/guard.sh", "exit 0")
+    admin.write(
+        ".sandboxer/policy.toml", '[setup]\ncommand = "echo true > vendor/guard.sh"\nfolders = ["vendor"]'
+    )
+    admin.allow("--requested")
+    outcome = ann.hook("sh vendor/guard.sh")
+    assert (outcome.decision, outcome.notices) == ("proceed", [])
+
+
+def test_an_async_hooks_write_that_loses_to_a_newer_edit_is_reported(ann, admin):
+    admin.allow("--write", "out")
+    file = ann.write("out/a.txt", "old")
+    ann.hook("sleep 0.3; echo hook > out/a.txt", "Stop", **{"async": True})
+    wait_until(lambda: [run for run in ann.box.runs() if run.changed])
+    file.write_text("mine")
+    assert "'out/a.txt' (conflict" in " ".join(it.text for it in ann.fire("Notification").notices)
+    assert file.read_text() == "mine"
 
 
 def bash(command):
