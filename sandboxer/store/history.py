@@ -3,7 +3,7 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, Literal
 
 import pydantic_core
@@ -140,14 +140,16 @@ class History:
         query = _JOINED.where(runs.c.id.between(prefix, prefix + "z")).limit(2)
         return _distinct([*live, *self._select(query, projects)])[:2]
 
-    def timings(self, wanted: RunFilter, projects: Collection[str], seconds: float) -> list[Timing]:
+    def timings(
+        self, wanted: RunFilter, projects: Collection[str], seconds: float, label: Callable[[TeamRun], str]
+    ) -> list[Timing]:
         """Of the hooks that events waited for, those that took the most time in all come first."""
         lately = runs.c.started_at > time.time() - seconds
         query = _JOINED.where(lately, *_conditions(wanted)).order_by(runs.c.seq.desc()).limit(MOST_TIMED)
         times = defaultdict(list)
         for run in self._select(query, projects):
             if run.status != "skipped" and not run.background:
-                times[run.source, run.hook, run.event].append(run.duration_ms)
+                times[run.source, label(run), run.event].append(run.duration_ms)
         found = [_timing(*key, sorted(taken)) for key, taken in times.items()]
         return sorted(found, key=lambda timing: -timing.total_ms)
 

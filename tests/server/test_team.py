@@ -104,6 +104,14 @@ def test_a_run_is_private_until_shared_and_then_replays_at_ones_own_edit(team, j
     assert bob.json("runs", "show", run.id)["withheld"]
 
 
+def test_a_members_local_hooks_are_not_quoted_to_others(join):
+    owner, other = join("laptop"), join("desktop")
+    owner.claude("Stop", "true token=hunter2", file="settings.local.json")
+    owner.fire("Stop")
+    assert "hunter2" in owner.json("runs")[0]["hook"]
+    assert other.json("runs")[0]["hook"] == "(a hook in settings.local.json)"
+
+
 def test_output_shows_while_the_hook_runs(team, ann):
     ann.claude("Stop", "echo early; sleep 1.5; echo late")
     with ThreadPoolExecutor(1) as threads:

@@ -121,6 +121,7 @@ async def replay(team: TheTeam, token: Member, run_id: str, body: Visit, key: Ke
     def prepare(stay: Stay) -> Callable[[], Answer]:
         payload, native = moved([kept.payload, kept.native], kept.folder, stay.call.site.shown or NO_PROJECT)
         payload |= {field: "" for field in payload if field.endswith("transcript_path")}
+        payload["session_id"] = f"replay-{os.urandom(4).hex()}"
         event = _event(stay, kept.model_copy(update={"payload": payload, "native": native}))
         return lambda: Answer(outcome=team.dispatcher.fire(stay.call, event))
 

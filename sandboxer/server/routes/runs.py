@@ -44,7 +44,10 @@ def _as_seen(token: Token, run: TeamRun) -> TeamRun:
     run.link = f"/runs/{run.id}"
     if _is_open_to(token, run):
         return run
-    return TeamRun.model_validate(run.model_dump(exclude=set(_WITHHELD)) | {"withheld": True})
+    name = run.file.rpartition("/")[2]
+    # A member's uncommitted settings may have a token in a command or a URL.
+    hook = f"(a hook in {name})" if ".local." in name else run.hook
+    return TeamRun.model_validate(run.model_dump(exclude=set(_WITHHELD)) | {"withheld": True, "hook": hook})
 
 
 def _find(team: Team, token: Token, prefix: str) -> TeamRun:
@@ -138,7 +141,7 @@ def timings(
     team: TheTeam, token: Viewer, wanted: Filters, hours: Annotated[float, Query(gt=0, le=1e6)] = 24
 ) -> list[Timing]:
     """The time that each hook has taken."""
-    return team.history.timings(wanted, token.projects, hours * 3600)
+    return team.history.timings(wanted, token.projects, hours * 3600, lambda run: _as_seen(token, run).hook)
 
 
 @team_router.get("/runs/{run_id}/event")
