@@ -36,7 +36,7 @@ def test_runs_are_filtered_paged_shared_and_timed(store):
     )
     history.share(ids[0], True)
     assert history.find(ids[0], ())[0].shared and not history.find(ids[0], ["q"])
-    (timing,) = history.timings(RunFilter(), ["p"], 60)
+    (timing,) = history.timings(RunFilter(), ["p"], 60, lambda run: run.hook)
     assert (timing.runs, timing.total_ms, timing.max_ms) == (2, 6, 5)
 
 
