@@ -100,7 +100,7 @@ def _exists(sandbox):
     if sandbox["backend"] == "kubernetes":  # The record of a pod that has ended stays until a server's sweep.
         return sandbox["name"] in kubectl("get", "pods", "--field-selector=status.phase=Running")
     with engine() as api:
-        return bool(api.containers(all=True, filters={"id": sandbox["name"]}))
+        return bool(api.containers(all=True, filters={"name": sandbox["name"]}))
 
 
 def test_the_host_follows_no_link_that_a_hook_left_in_its_home(probe, tmp_path):
