@@ -31,7 +31,9 @@ class Team:
             "SANDBOXER_DATABASE_URL": os.environ.get("BENCHMARK_DATABASE_URL", ""),
         }
         command = [COMMAND, "serve", "--port", "0"]
-        server = subprocess.Popen(command, env=self.environ, stdout=subprocess.PIPE, text=True)
+        server = subprocess.Popen(
+            command, env=self.environ, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+        )
         bench.stack.enter_context(server)
         bench.stack.callback(server.terminate)
         assert server.stdout
