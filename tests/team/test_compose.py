@@ -73,7 +73,7 @@ def test_nothing_is_lost_in_a_restart(deployment, member, restart):
 
 def test_a_run_that_ends_while_the_database_is_away_is_answered_and_logged(deployment, member):
     ann = member("ann")
-    ann.claude("PreToolUse", SLOW)
+    ann.claude("PreToolUse", {"command": SLOW, "timeout": 150})
     with ThreadPoolExecutor() as threads:
         firing = threads.submit(ann.ask, *FIRE)
         home = wait_until(lambda: in_server(deployment, 'find "$SANDBOXER_HOME" -name slow -printf %h'))
