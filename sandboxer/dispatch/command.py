@@ -1,6 +1,5 @@
 """Running one command hook in its sandbox, and reading what came of it."""
 
-import hashlib
 import os
 from contextlib import suppress
 
@@ -8,6 +7,7 @@ from sandboxer.cancellation import Cancellation
 from sandboxer.dialects import DIALECTS
 from sandboxer.dispatch import transcripts
 from sandboxer.dispatch.diagnosis import Finding, Scene, diagnose
+from sandboxer.dispatch.mounts import conversation_folder
 from sandboxer.dispatch.plan import Plan
 from sandboxer.dispatch.result import Result
 from sandboxer.dispatch.station import Finished, Station
@@ -78,7 +78,7 @@ def run_command(
 def _places(hook: Hook, event: Event, plan: Plan, station: Station) -> Places:
     dialect, data, package = DIALECTS[hook.dialect], plan.data, plan.source.package
     if dialect.data_per_conversation:
-        name = hashlib.sha256(event.session_id.encode(errors="replace")).hexdigest()[:16]
+        name = conversation_folder(event.session_id)
         data = f"{data}/{name}"
         with suppress(OSError):
             os.mkdir(station.folder / "data" / name)

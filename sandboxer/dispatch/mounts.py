@@ -1,5 +1,6 @@
 """What a source's sandbox shows of the host, besides the workspace."""
 
+import hashlib
 import os
 import re
 import stat
@@ -16,6 +17,11 @@ TRANSCRIPTS = "/sandboxer/transcripts"
 def plain_path(real: Path, stand_in: str) -> str:
     """The real path, unless a hook that leaves it unquoted would break on it."""
     return str(real) if re.fullmatch(r"[\w/.@+-]+", str(real)) else stand_in
+
+
+def conversation_folder(session_id: str) -> str:
+    """The name of a conversation's own folder. A session id is any text, and so is no name itself."""
+    return hashlib.sha256(session_id.encode(errors="replace")).hexdigest()[:16]
 
 
 def stamp(path: str | Path) -> tuple[int, ...]:

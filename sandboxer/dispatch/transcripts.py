@@ -14,17 +14,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from sandboxer.dispatch.mounts import TRANSCRIPTS
+from sandboxer.dispatch.mounts import TRANSCRIPTS, conversation_folder
 from sandboxer.events import Event
 from sandboxer.sites import Site
 
 TRANSCRIPT_FIELDS = ("transcript_path", "agent_transcript_path")
 _SAMPLE = 4096
 _KEPT_SECONDS = 86400
-
-
-def _conversation(event: Event) -> str:
-    return hashlib.sha256(event.session_id.encode(errors="replace")).hexdigest()[:16]
 
 
 def _file_name(path: str) -> str:
@@ -53,7 +49,7 @@ def share(event: Event, folder: Path, site: Site) -> Event:
     for key in TRANSCRIPT_FIELDS:
         original = event.payload.get(key)
         if isinstance(original, str) and (readable := _readable(site, original)):
-            name = f"{_conversation(event)}/{_file_name(original)}"
+            name = f"{conversation_folder(event.session_id)}/{_file_name(original)}"
             _update(readable, folder / name)
             copies[key] = f"{TRANSCRIPTS}/{name}"
     return replace(event, payload={**event.payload, **copies}) if copies else event
@@ -70,7 +66,7 @@ def with_host_paths(variables: dict[str, str], shared: Event, original: Event) -
 
 
 def forget(event: Event, folder: Path) -> None:
-    shutil.rmtree(folder / _conversation(event), ignore_errors=True)
+    shutil.rmtree(folder / conversation_folder(event.session_id), ignore_errors=True)
 
 
 def _update(original: str, copy: Path) -> None:
