@@ -1,7 +1,9 @@
 """A hook in the terms that all dialects share: how it is declared, started and understood."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -40,6 +42,12 @@ class Hook:
     @property
     def label(self) -> str:
         return " ".join((self.command, *(self.args or ())))
+
+    @cached_property
+    def key(self) -> str:
+        """Names it within its source, also when its file has been read again or on another machine."""
+        parts = (self.dialect, self.file.name, self.entry, self.label)
+        return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True, slots=True)

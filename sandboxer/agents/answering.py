@@ -26,7 +26,6 @@ from sandboxer.dispatch import Call, unanswered
 from sandboxer.dispatch.catalog import Catalog
 from sandboxer.errors import Cancelled, InputError, SandboxError
 from sandboxer.events import Event, make_event
-from sandboxer.hooks import Hook
 from sandboxer.outcome import Decision, Notice, Outcome
 from sandboxer.service.interface import Service
 from sandboxer.settings import Settings
@@ -47,7 +46,7 @@ class View:
     """A catalog, less what the agent runs itself."""
 
     sources: list[Source]
-    leave_out: frozenset[Hook]
+    leave_out: frozenset[tuple[str, str]]
     stamps: Stamps
     told: set[tuple[str, Notice]] = field(default_factory=set)
 
@@ -59,7 +58,8 @@ class View:
             replace(source, hooks=tuple(hook for hook in source.hooks if hook not in native))
             for source in catalog.sources
         ]
-        return cls(sources, native, stamps)
+        keys = frozenset((it.name, hook.key) for it in catalog.sources for hook in it.hooks if hook in native)
+        return cls(sources, keys, stamps)
 
 
 _views: WeakKeyDictionary[Catalog, View] = WeakKeyDictionary()
@@ -140,7 +140,9 @@ class Exchange:
     def _fire(self, view: View, seconds: float) -> Outcome:
         leave_out = view.leave_out
         if self._event.name == "PostSend" and not _is_last_chunk(self._event):
-            leave_out |= {hook for it in view.sources for hook in it.hooks if hook.dialect != GEMINI.name}
+            leave_out |= {
+                (it.name, hook.key) for it in view.sources for hook in it.hooks if hook.dialect != GEMINI.name
+            }
         call = replace(self._call, leave_out=leave_out) if leave_out else self._call
         outcomes: list[Outcome] = []
         with _deadline(seconds, call.cancellation) as passed:

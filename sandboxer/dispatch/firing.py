@@ -1,7 +1,7 @@
 """One event, from its matching hooks to their merged outcome."""
 
 import os
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, wait
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -53,8 +53,8 @@ class Call:
     cancellation: Cancellation = field(default_factory=Cancellation)
     skip_native: bool = False
     """Leave out the hook files that the firing agent runs itself."""
-    leave_out: Container[Hook] = frozenset()
-    """Hooks of plugins that the firing agent runs itself."""
+    leave_out: frozenset[tuple[str, str]] = frozenset()
+    """Hooks not to run, such as those that the firing agent runs itself: their source's name and key."""
     only: frozenset[str] | None = None
     """Run these sources' hooks alone."""
     evaluator: Evaluator | None = None
@@ -67,6 +67,12 @@ class Call:
     @property
     def site(self) -> Site:
         return self.member_site or Site.local(self.project)
+
+    def wants(self, source: Source, hook: Hook, event: Event) -> bool:
+        """Raises `InputError` if the hook's matcher can't be applied."""
+        if self.leave_out and (source.name, hook.key) in self.leave_out:
+            return False
+        return DIALECTS[hook.dialect].matches(hook, event, self.site.shown)
 
 
 @dataclass(slots=True)
@@ -106,12 +112,10 @@ class Firing:
     def _match(self, source: Source, hooks: list[Hook], results: list[Result]) -> list[Result]:
         """Add a result for each hook that wants the event, and return those that have yet to run."""
         to_run: list[Result] = []
-        project, first_files = self.call.site.shown, dict[object, Path]()
+        first_files: dict[object, Path] = {}
         for hook in hooks:
             try:
-                if hook in self.call.leave_out or not DIALECTS[hook.dialect].matches(
-                    hook, self.event, project
-                ):
+                if not self.call.wants(source, hook, self.event):
                     continue
             except InputError as error:
                 results.append(self._logged(self._unmatchable(Result(source, hook), error)))

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from sandboxer.dialects import DIALECTS
 from sandboxer.dispatch import Call
 from sandboxer.errors import InputError
 from sandboxer.events import Event
@@ -12,14 +11,14 @@ from sandboxer.hooks import Hook
 from sandboxer.outcome import Notice, Outcome
 from sandboxer.sources.code import scripts_of
 from sandboxer.sources.files import load_source, project_files
-from sandboxer.sources.source import PROJECT
+from sandboxer.sources.source import PROJECT, Source
 from sandboxer.stamps import Stamps
 from sandboxer.workspace.links import follow
 
 _MOST_REMEMBERED = 256
 _FIX = "Put it in the project, in an agent's `hooks` folder or where git does not ignore it."
 
-_Need = tuple[Hook, Path, list[str]]
+_Need = tuple[Source, Hook, Path, list[str]]
 """A hook, its file or a script that it names, and the real paths by which that is reached."""
 
 
@@ -29,8 +28,8 @@ class Needs:
 
     def report(self, call: Call, event: Event, outcome: Outcome, lacks: Callable[[str], bool]) -> None:
         """Name each such file. A guard that is without one has not agreed."""
-        for hook, file, steps in self._of(call, event):
-            if any(map(lacks, steps)) and _wants(hook, event, call):
+        for source, hook, file, steps in self._of(call, event):
+            if any(map(lacks, steps)) and _wants(call, source, hook, event):
                 cause = f"{file} is ignored or leads out of the project, so the team server does not have it."
                 notice = Notice(source=PROJECT, text=f"A {event.name} hook can't work: {cause}", fix=_FIX)
                 outcome.notices += [notice] * (notice not in outcome.notices)
@@ -59,13 +58,12 @@ def _look(call: Call, event: Event) -> tuple[Stamps, list[_Need]]:
         for file in (hook.file, *scripts):
             stamps.add(file)
             end, links = follow(str(file))
-            needs.append((hook, file, [end, *links[:1]]))
+            needs.append((source, hook, file, [end, *links[:1]]))
     return stamps, needs
 
 
-def _wants(hook: Hook, event: Event, call: Call) -> bool:
-    event = replace(event, home=call.settings.user_home)
+def _wants(call: Call, source: Source, hook: Hook, event: Event) -> bool:
     try:
-        return hook not in call.leave_out and DIALECTS[hook.dialect].matches(hook, event, call.site.shown)
+        return call.wants(source, hook, replace(event, home=call.settings.user_home))
     except InputError:
         return True

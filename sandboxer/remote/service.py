@@ -1,11 +1,11 @@
 """The service of a team server."""
 
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import pydantic_core
@@ -18,7 +18,6 @@ from sandboxer.dispatch.services import Configuration
 from sandboxer.dispatch.transcripts import TRANSCRIPT_FIELDS
 from sandboxer.errors import Cancelled, InputError, SandboxerError, SandboxError
 from sandboxer.events import Event, make_event
-from sandboxer.hooks import Hook
 from sandboxer.outcome import Outcome
 from sandboxer.plugins.installer import Installer
 from sandboxer.plugins.registry import Plugin
@@ -96,7 +95,7 @@ class RemoteService:
             native=None if event.native is None else dict(event.native),
             named=named,
             skip_native=call.skip_native,
-            leave_out=list(map(wire.hook_key, cast(Iterable[Hook], call.leave_out))),
+            leave_out=list(call.leave_out),
         )
         try:
             trip = self._visitor.begin(call, body)

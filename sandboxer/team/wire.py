@@ -8,7 +8,6 @@ from urllib.parse import quote, unquote
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
-from sandboxer.hooks import Hook
 from sandboxer.outcome import Outcome
 from sandboxer.policy.model import Answer as AnswerKind
 from sandboxer.policy.model import Layer
@@ -135,7 +134,7 @@ class FireRequest(Visit):
     named: bool = False
     """Whether the default session id was chosen on purpose."""
     skip_native: bool = False
-    leave_out: list[str] = []
+    leave_out: list[tuple[str, str]] = []
     """Hooks that the agent runs itself."""
 
 
@@ -290,12 +289,6 @@ class HookView(Message):
 class HookList(Message):
     hooks: list[HookView]
     problems: list[str]
-
-
-def hook_key(hook: Hook) -> str:
-    """The same on every machine that has the hook."""
-    parts = (hook.dialect, hook.file.name, hook.entry, hook.label)
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
 def ends(file: BinaryIO, length: int) -> str:

@@ -144,7 +144,24 @@ def test_tool_event_gets_more_entries_once_it_has_needed_them(project, bubblewra
     assert len(json.loads(succeed(project, "runs", "--json").stdout)) == 6
 
 
-def test_only_gemini_hooks_see_each_chunk_of_a_reply(project, bubblewrap):
+@pytest.fixture(params=["kept", "read again"])
+def hook_files(request, monkeypatch):
+    """Files that were saved a moment ago are read again, also between two steps of one event."""
+    if request.param == "read again":
+        monkeypatch.setattr("sandboxer.stamps._SETTLING_NS", 10**12)
+
+
+def test_plugin_that_the_agent_runs_itself_is_left_out_and_its_twin_is_not(
+    project, bubblewrap, tmp_path, home, hook_files
+):
+    for name in ("native", "twin"):
+        succeed(project, "plugin", "install", make_plugin(tmp_path / name, Stop="true"), "--yes")
+    make_plugin(home / ".claude/skills/native", Stop="true")
+    call(project, "claude", "Stop")
+    assert [run["source"] for run in json.loads(succeed(project, "runs", "--json").stdout)] == ["twin"]
+
+
+def test_only_gemini_hooks_see_each_chunk_of_a_reply(project, bubblewrap, hook_files):
     write(project.root / ".sandboxer/hooks/gemini.json", hooks(AfterModel="true gemini"))
     project.lyna({"event": "PostSend", "command": "true lyna"})
     for candidate in ({}, {"finishReason": "STOP"}):

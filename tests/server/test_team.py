@@ -162,16 +162,20 @@ def test_a_plugin_is_rehearsed_on_the_server(ann, tmp_path):
     assert not (ann.root / "notes").exists()
 
 
-def test_a_plugin_that_the_agent_runs_itself_is_left_out(ann, admin, tmp_path):
-    admin.ok("plugin", "install", make_plugin(tmp_path / "plugin", "true"), "--yes")
+def test_a_plugin_that_the_agent_runs_itself_is_left_out_and_its_twin_is_not(ann, admin, tmp_path):
+    for name in ("guard", "twin"):
+        admin.ok("plugin", "install", make_plugin(tmp_path / name, "true", name=name), "--yes")
     try:
         service, call = ann.box._service, ann.box._call(Cancellation())
         event = make_event("Notification", None, cwd=str(ann.root), agent="claude")
-        assert len(service.fire(call, event).runs) == 1
-        call.leave_out = frozenset(service.catalog(call, "claude").sources[-1].hooks)
-        assert service.fire(call, event).runs == []
+        assert len(service.fire(call, event).runs) == 2
+        call.leave_out = frozenset(
+            ("guard", it.key) for it in service.catalog(call, "claude").sources[-2].hooks
+        )
+        assert [run.source for run in service.fire(call, event).runs] == ["twin"]
     finally:
-        admin.ok("plugin", "remove", "guard", "--yes")
+        for name in ("guard", "twin"):
+            admin.ok("plugin", "remove", name, "--yes")
 
 
 def test_shared_hooks_run_for_every_member(ann, admin):

@@ -19,7 +19,6 @@ from sandboxer.cancellation import Cancellation
 from sandboxer.dispatch.mounts import NO_PROJECT
 from sandboxer.errors import InputError
 from sandboxer.events import Event, make_event
-from sandboxer.hooks import Hook
 from sandboxer.server.access import Member, TheTeam, require
 from sandboxer.server.errors import Incomplete, shutting_down
 from sandboxer.server.once import Attempt
@@ -42,7 +41,6 @@ from sandboxer.team.wire import (
     Upload,
     Visit,
     decoded,
-    hook_key,
 )
 
 _KEY = r"^[\w-]{8,100}$"
@@ -60,11 +58,6 @@ _ANSWERS: dict[int | str, dict[str, Any]] = {
 }
 
 team_router = APIRouter(prefix="/api", tags=["events"])
-
-
-class _LeftOut(frozenset[Any]):
-    def __contains__(self, hook: object) -> bool:
-        return isinstance(hook, Hook) and super().__contains__(hook_key(hook))
 
 
 def _start(
@@ -104,8 +97,7 @@ async def fire(team: TheTeam, token: Member, body: FireRequest, key: Key = None)
 
     def prepare(stay: Stay) -> Callable[[], Answer]:
         stay.call.skip_native = body.skip_native
-        if body.leave_out:
-            stay.call.leave_out = _LeftOut(body.leave_out)
+        stay.call.leave_out = frozenset(body.leave_out)
         given = KeptEvent(name=body.event, payload=body.payload, agent=body.agent, native=body.native)
         stay.take_transcripts(event := _event(stay, given))
         return lambda: Answer(outcome=team.service.fire(stay.call, event, named=body.named))

@@ -17,7 +17,7 @@ from sandboxer.service.hookbook import lyna_entry, read_project, sentence, type_
 from sandboxer.sources.files import LYNA_FILE
 from sandboxer.store.switches import SHARED_HOOKS
 from sandboxer.store.tokens import Token
-from sandboxer.team.wire import HookList, HookSwitch, HookView, NewHook, hook_key
+from sandboxer.team.wire import HookList, HookSwitch, HookView, NewHook
 
 router = APIRouter(prefix="/api", tags=["hooks"])
 
@@ -35,7 +35,7 @@ def _listed(root: Path) -> HookList:
     hooks, problems = read_project(root)
     views = [
         HookView(
-            id=hook_key(hook),
+            id=hook.key,
             event=hook.event,
             type=type_of(hook),
             command=hook.label,
@@ -81,7 +81,7 @@ def _edit(
 
 def _on_hook(hook_id: str, change: Callable[[Hook], None]) -> Callable[[Path], str]:
     def edit(root: Path) -> str:
-        found = [hook for hook in read_project(root)[0] if hook_key(hook) == hook_id]
+        found = [hook for hook in read_project(root)[0] if hook.key == hook_id]
         if len(found) != 1:
             raise Refusal(
                 404, "There is no such hook. It may have been changed meanwhile.", "List them again."
