@@ -23,14 +23,34 @@ make_test_user() {
             --shell /usr/sbin/nologin "$TEST_USER"
 }
 
+# process_identity PID: an id is used again after its process has ended, but not with the same start time.
+process_identity() {
+    local fields
+    read -ra fields < <(sed 's/.*) //' "/proc/$1/stat" 2>/dev/null) && [[ ${fields[0]} != Z ]] &&
+        echo "$(</proc/sys/kernel/random/boot_id) $1 ${fields[19]}"
+}
+
+# detach NAME COMMAND...: runs it as root, with its id in $STATE/NAME.pid and its output in $STATE/NAME.log.
+detach() {
+    local base=$STATE/$1 pid
+    shift
+    # shellcheck disable=SC2016
+    pid=$(as_root setsid --fork sh -c 'echo $$; cd "${0%/*}"; exec "$@" </dev/null >"$0.log" 2>&1' "$base" "$@")
+    echo "$pid" | as_root tee "$base.pid" >/dev/null
+    { process_identity "$pid" || true; } | as_root tee "$base.identity" >/dev/null
+}
+
+is_running() {
+    [[ -s $STATE/$1.identity && $(process_identity "$(<"$STATE/$1.pid")") == "$(<"$STATE/$1.identity")" ]]
+}
+
 # start_engine NAME COMMAND...: runs it as root, detached, until $STATE/NAME.sock answers.
 start_engine() {
     local name=$1 deadline=$((SECONDS + 60))
     shift
     say "Starting $name in $STATE"
     as_root rm -f "$STATE/$name.sock"
-    # shellcheck disable=SC2016
-    as_root setsid --fork sh -c 'echo $$ >"$0.pid"; cd "${0%/*}"; exec "$@" </dev/null >"$0.log" 2>&1' "$STATE/$name" "$@"
+    detach "$name" "$@"
     STARTED_ENGINES="$name $STARTED_ENGINES"
     until [[ -S $STATE/$name.sock ]] && as_root chown "$EUID" "$STATE/$name.sock" &&
         answers "unix://$STATE/$name.sock"; do
@@ -41,9 +61,6 @@ start_engine() {
         fi
     done
 }
-
-# A pid file can outlast its process, so the command line must name our directory too.
-is_running() { [[ -f $STATE/$1.pid ]] && grep -qsF "$STATE" "/proc/$(<"$STATE/$1.pid")/cmdline"; }
 
 stop_engines() {
     local name mount deadline=$((SECONDS + 60))

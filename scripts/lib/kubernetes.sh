@@ -166,8 +166,7 @@ start_cluster() {
         quietly docker build --tag "$PAUSE_IMAGE" -
     docker save --output "$CLUSTER/images.tar" "$TEST_IMAGE" "$PAUSE_IMAGE" sandboxer-test-server
     # shellcheck disable=SC2016
-    setsid --fork sh -c 'echo $$ >"$0.pid"; exec "$@" </dev/null >"$0.log" 2>&1' "$CLUSTER" \
-        env --ignore-environment "PATH=$PATH" "HOME=$CLUSTER" "STATE=$STATE" \
+    detach kubernetes env --ignore-environment "PATH=$PATH" "HOME=$CLUSTER" "STATE=$STATE" \
         unshare --net --mount --uts --ipc --pid --fork --mount-proc --kill-child \
         bash -euc 'source "$1"; run_node' "$CLUSTER" "$CHECKOUT/scripts/lib/kubernetes.sh"
     STARTED_CLUSTER=1

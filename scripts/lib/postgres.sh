@@ -18,9 +18,7 @@ start_postgres() {
     as_root install -d -m 770 -o "$EUID" -g "$TEST_USER" "$data"
     quietly as_root "${as_user[@]}" "$programs/initdb" --no-sync --auth trust --username postgres \
         --encoding UTF8 --pgdata "$data/data"
-    # shellcheck disable=SC2016
-    as_root setsid --fork sh -c 'echo $$ >"$0.pid"; exec "$@" </dev/null >"$0.log" 2>&1' "$data" \
-        "${as_user[@]}" "$programs/postgres" -D "$data/data" -k "$data" -c listen_addresses= \
+    detach postgres "${as_user[@]}" "$programs/postgres" -D "$data/data" -k "$data" -c listen_addresses= \
         -c fsync=off -c max_connections=300
     STARTED_ENGINES="postgres $STARTED_ENGINES"
     until "$programs/pg_isready" --quiet --host "$data" --username postgres; do
