@@ -7,6 +7,7 @@ gVisor does not protect PID 1 so, which is one reason why the host distrusts the
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
+import ctypes
 import errno
 import marshal
 import os
@@ -92,18 +93,16 @@ class Runner:
         return request["argv"], tuple({**self._env, **request["env"]}.items()), request["cwd"]
 
     def _start(self, number: int, request: dict[str, Any]) -> None:
-        argv, env, cwd = command = self._command(request)
         try:
             if request["env_file"]:
                 os.close(os.open(request["env_file"], os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-            parked = self._parking.take(command)
-            process = parked or processes.Process(argv, dict(env), cwd)
+            process, was_parked = self._parking.start(self._command(request))
         except (OSError, ValueError) as error:
             code = getattr(error, "errno", None) or errno.EINVAL
             self._report(number, code, "not_started")
             return
         job = Job(self._loop, self._send, self._finish, number, request, process)
-        job.was_parked, job.alone = parked is not None, not self._jobs
+        job.was_parked, job.alone = was_parked, not self._jobs
         job.hits_before = (self._limits.oom_kills.update(), self._limits.refused_forks.update())
         for other in self._jobs.values():
             other.alone = False
@@ -131,9 +130,11 @@ class Runner:
             self._send(frames.ENV_FILE, job.number, _take_file(path))
         elif ending == "exited":
             self._parking.expect(self._command(job.request))
-        if not self._jobs and not self._background:
-            self._loop.forget(self._watch)
-            self._limits.release()
+        if not self._jobs:
+            self._parking.hooks_are_gone()
+            if not self._background:
+                self._loop.forget(self._watch)
+                self._limits.release()
         self._report(job.number, -1 if job.code is None else job.code, ending, job.was_parked, left)
 
     def _report(
@@ -230,8 +231,6 @@ def _take_file(path: str) -> bytes:
 
 def _shut_out_hooks() -> None:
     """Hooks run as our user. Without this they could trace us, or open the stream through /proc/1/fd."""
-    import ctypes
-
     if os.getpid() != 1 or ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0) != 0:
         raise SystemExit("The runner could not be put out of the hooks' reach.")
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)

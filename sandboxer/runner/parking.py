@@ -5,7 +5,8 @@ is started again, with a preload (`support/`) that stops the interpreter before 
 the next run has the same arguments, variables and directory, it gets that process; if not, a new one.
 
 A parked process outlives hooks, so it must hold none of their code: its interpreter is the sandbox's own,
-and it gets no variable or folder from which that interpreter would load anything.
+and it gets no variable or folder from which that interpreter would load anything. Nor may a hook write
+into it: both are fenced (`fence.py`), or else they never exist at the same time.
 """
 
 from __future__ import annotations
@@ -14,6 +15,8 @@ import _socket
 import os
 
 from sandboxer.runner import frames, processes
+from sandboxer.runner.commands import interpreter_of, language_of, shell_words
+from sandboxer.runner.fence import Fence, kernel_separates_processes
 from sandboxer.runner.processes import Process
 
 TYPE_CHECKING = False
@@ -32,7 +35,6 @@ _MEMORY_EACH, _THREADS_EACH = 32 * 2**20, 16
 # The host is still busy with the answer, and would have to share a core with the new interpreter.
 _DELAY_SECONDS = 0.005
 _SHELLS = ("/bin/sh", "sh", "/bin/bash", "bash")
-_PLAIN = frozenset("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")
 _LOADS_CODE = (
     "LD_",
     "NODE_",
@@ -47,80 +49,16 @@ _LOADS_CODE = (
     "HOME",
 )
 _HELD_BACK = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
-_HARMLESS_FLAGS = ("-u", "-B", "--no-warnings", "--no-deprecation")
-
-
-def shell_words(command: str, env: dict[str, str]) -> list[str] | None:
-    """The words of a command that has only quotes and plain variables; None if a shell would do more."""
-    words: list[str | None] = [None]
-    quote, at = "", 0
-    while at < len(command):
-        text, at = command[at], at + 1
-        if text == quote or (not quote and text in "\"'"):
-            quote, text = "" if quote else text, ""
-        elif quote == "'":
-            pass
-        elif text == "$":
-            name, at = _variable(command, at)
-            if not name or name not in env or (not quote and not _is_one_word(env[name])):
-                return None
-            text = env[name]
-        elif text in "\\`" or not (quote or text == " " or _is_one_word(text)):
-            return None
-        elif text == " " and not quote:
-            words.append(None)
-            continue
-        words[-1] = (words[-1] or "") + text
-    return None if quote else [word for word in words if word is not None]
-
-
-def _variable(command: str, at: int) -> tuple[str, int]:
-    braced = command.startswith("{", at)
-    start = end = at + braced
-    while end < len(command) and command[end] in _PLAIN:
-        end += 1
-    closed = not braced or command.startswith("}", end)
-    return command[start:end] if closed else "", end + braced
-
-
-def _is_one_word(text: str) -> bool:
-    return bool(text) and all(letter in _PLAIN or letter in "/.-+,:@%=" or letter > "\x7f" for letter in text)
-
-
-def _language(program: str) -> str | None:
-    name = os.path.basename(program)
-    return (
-        "node" if name in ("node", "nodejs") else "python" if name.rstrip("0123456789.") == "python" else None
-    )
-
-
-def interpreter_of(words: Sequence[str], env: dict[str, str]) -> str | None:
-    """The interpreter that these words would run a script with, if that is all they do."""
-    if "=" in words[0]:
-        return None
-    if not _language(words[0]):
-        script = processes.which(words[0], env)
-        if not (os.path.isfile(script) and os.access(script, os.X_OK)):
-            return None
-        with open(script, "rb", buffering=0) as file:
-            line = file.read(256).partition(b"\n")[0]
-        shebang = os.fsdecode(line[2:]).strip(" ").split(" ") if line.startswith(b"#!") else []
-        shebang = shebang[1:] if shebang[:1] == ["/usr/bin/env"] else shebang
-        if len(shebang) != 1 or not _language(shebang[0]):
-            return None
-        words = [shebang[0], script]
-    operands = [word for word in words[1:] if word not in _HARMLESS_FLAGS]
-    if not operands or operands[0].startswith("-") or not os.path.isfile(operands[0]):
-        return None
-    return processes.which(words[0], env)
 
 
 class _Parked:
-    def __init__(self, argv: Sequence[str], env: dict[str, str], cwd: str, identity: _Identity) -> None:
+    def __init__(
+        self, argv: Sequence[str], env: dict[str, str], cwd: str, identity: _Identity, fence: Fence | None
+    ) -> None:
         self.identity = identity
         self.control, theirs = _socket.socketpair()
         try:
-            self.process = Process(argv, env, cwd, theirs.fileno())
+            self.process = Process(argv, env, cwd, fence, theirs.fileno())
         except OSError:
             self.control.close()
             raise
@@ -142,7 +80,7 @@ class _Parked:
 
 def _with_preload(env: dict[str, str], interpreter: str) -> dict[str, str]:
     """SANDBOXER_PARKED holds `=` and the value to restore, nothing to unset it, or `?` in a trial."""
-    if _language(interpreter) == "node":
+    if language_of(interpreter) == "node":
         name = "NODE_OPTIONS"
         preload = {name: f"{env.get(name, '')} --require={frames.SUPPORT}/park.cjs"}
     else:
@@ -175,6 +113,12 @@ class Parking:
         self._wanted: dict[Command, None] = {}
         self._words: dict[Command, Sequence[str] | None] = {}
         self._obeys: dict[object, bool] = {}
+        self._needs_fence = not kernel_separates_processes()
+        self._unfenced_hooks = False
+        try:
+            self._fence = Fence() if self._room and self._needs_fence else None
+        except OSError:
+            self._fence = None
 
     @property
     def count(self) -> int:
@@ -184,10 +128,32 @@ class Parking:
     def sessions(self) -> set[int]:
         return {parked.process.pid for group in (self._parked, self._trials) for parked in group.values()}
 
-    def take(self, command: Command) -> Process | None:
+    def start(self, command: Command) -> tuple[Process, bool]:
+        """The process for a run, and whether it had been parked."""
+        # A fence takes time, which the hooks of a sandbox that parks nothing need not spend.
+        fence = self._fence if self.count else None
         parked = self._parked.pop(command, None)
-        if not parked:
-            return None
+        if self._needs_fence and not fence:
+            self._unfenced_hooks = True
+            if self.count:
+                self._put_off()
+        if parked and (process := self._wake(parked, command)):
+            return process, True
+        argv, env, cwd = command
+        return Process(argv, dict(env), cwd, fence), False
+
+    def _put_off(self) -> None:
+        commands = [*self._parked, *self._trials, *self._wanted]
+        self.clear()
+        self._wanted = dict.fromkeys(commands)
+
+    def hooks_are_gone(self) -> None:
+        """No process of a hook is left, but for those that `--background` allows."""
+        self._unfenced_hooks = False
+        if self._wanted:
+            self._loop.after(_DELAY_SECONDS, self._park_wanted)
+
+    def _wake(self, parked: _Parked, command: Command) -> Process | None:
         identity = self._identify(command)
         if not identity or identity.stamp != parked.identity.stamp:
             parked.discard()
@@ -205,6 +171,8 @@ class Parking:
         """Prepare for a command that has just run to be run again."""
         if self._room and command not in self._parked and self._identify(command):
             self._wanted[command] = None
+            if len(self._wanted) > self._room:
+                del self._wanted[next(iter(self._wanted))]
             self._loop.after(_DELAY_SECONDS, self._park_wanted)
 
     def _identify(self, command: Command) -> _Identity | None:
@@ -229,14 +197,16 @@ class Parking:
             places = (interpreter, os.path.realpath(interpreter), f"{os.path.realpath(folder)}/")
             if not os.path.isabs(folder) or any(place.startswith(self._mounted) for place in places):
                 return False
-        if _language(interpreter) == "python" and os.path.lexists(f"{self._env['HOME']}/.local/lib"):
+        if language_of(interpreter) == "python" and os.path.lexists(f"{self._env['HOME']}/.local/lib"):
             return False
         changed = (name for name, value in command[1] if self._env.get(name) != value)
         return not any(name.startswith(_LOADS_CODE) and name not in _HELD_BACK for name in changed)
 
     def _park_wanted(self) -> None:
+        if self._unfenced_hooks:
+            return
         wanted, self._wanted = self._wanted, {}
-        for command in list(wanted)[-self._room :]:
+        for command in wanted:
             identity = self._identify(command)
             if not identity or command in self._parked or command in self._trials:
                 continue
@@ -251,12 +221,16 @@ class Parking:
         obeys = self._obeys.get(identity.stamp)
         try:
             if obeys:
-                self._parked[command] = _Parked(argv, preloading, cwd, identity)
+                self._parked[command] = _Parked(argv, preloading, cwd, identity, self._fence)
             elif obeys is None:
                 # A program that ignores the preload (bun, installed as `node`) would run the hook with no
                 # event. So each is first tried on an empty script.
                 trial = _Parked(
-                    (identity.interpreter, os.devnull), {**preloading, "SANDBOXER_PARKED": "?"}, cwd, identity
+                    (identity.interpreter, os.devnull),
+                    {**preloading, "SANDBOXER_PARKED": "?"},
+                    cwd,
+                    identity,
+                    self._fence,
                 )
                 self._trials[command] = trial
                 self._loop.on_readable(trial.control.fileno(), lambda: self._judge(command))

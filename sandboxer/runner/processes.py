@@ -17,6 +17,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
 
+    from sandboxer.runner.fence import Fence
+
 SIGKILL: int = _signal.SIGKILL
 _MARK_BASE = 2**50
 # Python ignores these two, and its children would inherit that.
@@ -31,7 +33,12 @@ class Process:
     """Where a parked interpreter may write its exit code ahead of its exit."""
 
     def __init__(
-        self, argv: Sequence[str], env: Mapping[str, str], cwd: str, control: int | None = None
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        cwd: str,
+        fence: Fence | None,
+        control: int | None = None,
     ) -> None:
         """`control` becomes descriptor 3. Raises `OSError` if the process can't be started."""
         os.chdir(cwd)
@@ -41,8 +48,12 @@ class Process:
         resource.setrlimit(resource.RLIMIT_RSS, (self.mark, resource.RLIM_INFINITY))
         (stdin, self.stdin), (self.stdout, stdout), (self.stderr, stderr) = os.pipe(), os.pipe(), os.pipe()
         theirs = [stdin, stdout, stderr] if control is None else [stdin, stdout, stderr, control]
+
+        def spawn() -> int:
+            return _spawn(program, list(argv), env, theirs)
+
         try:
-            self.pid = _spawn(program, list(argv), env, theirs)
+            self.pid = fence.around(spawn) if fence else spawn()
         except (OSError, ValueError):
             self.close()
             raise

@@ -17,7 +17,19 @@ from sandboxer.runner import frames
 from sandboxer.sandbox.egress import proxy_environment
 from sandboxer.sandbox.spec import HOME, TEMP, USER_NAME, Mount, Spec
 
-_MODULES = ("frames", "loop", "tunnels", "proxy", "processes", "limits", "job", "parking", "main")
+_MODULES = (
+    "frames",
+    "loop",
+    "tunnels",
+    "proxy",
+    "processes",
+    "fence",
+    "limits",
+    "job",
+    "commands",
+    "parking",
+    "main",
+)
 _LOADER = """
 import sys
 magic, modules, config = arguments

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from sandboxer.sandbox.backends import seccomp
 from tests.containment.probes import OBEY, Probe, install, keeps_growing, python
 from tests.plugins.building import HOOKS, hooks
 from tests.support import wait_until
@@ -120,3 +121,61 @@ def test_a_plugins_code_does_not_keep_running_as_a_parked_interpreter(
             wait_until(lambda: beat.stat().st_size)
         finally:
             os.killpg(unconfined.pid, signal.SIGKILL)
+
+
+# Prints whether it sees the other parked Python, can write into that, and can write into its own child.
+OPEN_MEMORY = """
+import os, subprocess
+def writable(pid):
+    try:
+        open(f"/proc/{pid}/mem", "r+b").close()
+    except OSError:
+        return False
+    return True
+def is_quiet(pid):
+    try:
+        return open(f"/proc/{pid}/cmdline").read().endswith("/quiet.py\\0")
+    except OSError:
+        return False
+parked = list(filter(is_quiet, filter(str.isdigit, os.listdir("/proc"))))
+child = subprocess.Popen(["sleep", "5"])
+print(bool(parked), any(map(writable, parked)), writable(child.pid))
+child.kill()
+os.makedirs("/tmp/a/b", exist_ok=True)
+os.rename("/tmp/a/b", "/tmp/b")
+"""
+
+
+def reach_for_a_parked_interpreter(project):
+    """What `OPEN_MEMORY` prints when it is started on the event, and when it was parked itself."""
+    both = (
+        hooks("python3 ${CLAUDE_PLUGIN_ROOT}/reach.py", "PreToolUse")["hooks"]
+        | hooks("python3 ${CLAUDE_PLUGIN_ROOT}/quiet.py", "PostToolUse")["hooks"]
+    )
+    install(project, "reach", {HOOKS: {"hooks": both}, "reach.py": OPEN_MEMORY, "quiet.py": ""})
+    printed = {}
+
+    def fire(event):
+        time.sleep(0.2)
+        (run,) = project.fire(event, tool_name="Bash").runs
+        assert run.status == "ok", run.stderr
+        return run
+
+    def both_ways():
+        wait_until(lambda: fire("PostToolUse").parked)
+        run = fire("PreToolUse")
+        printed.setdefault(run.parked, set()).add(run.stdout.strip())
+        return len(printed) == 2
+
+    wait_until(both_ways)
+    return printed[False], printed[True]
+
+
+def test_a_hook_cannot_write_into_a_parked_interpreter(backend, project):
+    assert reach_for_a_parked_interpreter(project) == ({"True False True"}, {"True False True"})
+
+
+def test_without_landlock_a_hook_cannot_write_into_a_parked_interpreter(bubblewrap, project, monkeypatch):
+    monkeypatch.setitem(seccomp._REFUSED, "landlock_create_ruleset", (444, 444))
+    for printed in reach_for_a_parked_interpreter(project):
+        assert all(it.endswith("False True") for it in printed)

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from sandboxer.runner.parking import shell_words
+from sandboxer.runner.commands import shell_words
 from tests.support import wait_until
 
 pytestmark = pytest.mark.usefixtures("backend")
