@@ -9,7 +9,7 @@ from typing import Protocol
 
 from sandboxer.cancellation import Cancellation
 from sandboxer.dialects import DIALECTS
-from sandboxer.dispatch import handlers
+from sandboxer.dispatch import handlers, transcripts
 from sandboxer.dispatch.catalog import Catalog
 from sandboxer.dispatch.command import run_command
 from sandboxer.dispatch.handlers import Evaluator
@@ -217,6 +217,8 @@ class Firing:
         try:
             plan = result.plan = station.plan(source, self.catalog.configuration, call.settings)
             result.notices += plan.notices
+            if plan.policy.transcript == "never":
+                event = _withhold_history(result, event)
             if call.observer:
                 result.on_output = call.observer.started(result, event, plan.secrets(call.settings))
             if hook.kind == "command":
@@ -250,6 +252,14 @@ class Firing:
         if self.log:
             log_result(self.log, result, self.event, self.call.site, self.call.settings)
         return result
+
+
+def _withhold_history(result: Result, event: Event) -> Event:
+    shown = transcripts.without_history(event)
+    if shown is not event:
+        fix = f"sandboxer policy show {result.source.name}"
+        result.tell("was not shown the request, since its policy withholds the conversation.", fix)
+    return shown
 
 
 def _hide_secrets(result: Result, settings: Settings) -> None:

@@ -19,6 +19,8 @@ from sandboxer.events import Event
 from sandboxer.sites import Site
 
 TRANSCRIPT_FIELDS = ("transcript_path", "agent_transcript_path")
+# Where the payloads of PreSend and PostSend hold the whole conversation.
+_HISTORY_FIELDS = ("request", "llm_request")
 _SAMPLE = 4096
 _KEPT_SECONDS = 86400
 
@@ -53,6 +55,14 @@ def share(event: Event, folder: Path, site: Site) -> Event:
             _update(readable, folder / name)
             copies[key] = f"{TRANSCRIPTS}/{name}"
     return replace(event, payload={**event.payload, **copies}) if copies else event
+
+
+def without_history(event: Event) -> Event:
+    """For a source that is denied the transcript. The same object if it holds none."""
+    if event.name not in ("PreSend", "PostSend") or not any(map(event.payload.get, _HISTORY_FIELDS)):
+        return event
+    payload = {key: value for key, value in event.payload.items() if key not in _HISTORY_FIELDS}
+    return replace(event, payload=payload, native=None)
 
 
 def with_host_paths(variables: dict[str, str], shared: Event, original: Event) -> dict[str, str]:

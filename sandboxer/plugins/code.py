@@ -106,6 +106,9 @@ class Code:
         return self.reached(script for hook in hooks for script in self.launched(hook))
 
     def reads_transcript(self, hooks: list[Hook]) -> bool:
+        # These hooks get the conversation in their payload.
+        if any(hook.event == "PreSend" and hook.kind != "instruction" for hook in hooks):
+            return True
         commands = [hook for hook in hooks if hook.kind == "command"]
         others = (name for name in self._files if not (_NOT_CODE.search(name) or _TESTS.search(name)))
         launched = [

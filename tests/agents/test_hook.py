@@ -170,6 +170,20 @@ def test_only_gemini_hooks_see_each_chunk_of_a_reply(project, bubblewrap, hook_f
     assert sorted(run["hook"] for run in runs) == ["true gemini", "true gemini", "true lyna"]
 
 
+@pytest.mark.parametrize("event", ["BeforeModel", "AfterModel"])
+def test_gemini_shows_its_request_only_to_a_source_that_may_read_the_transcript(project, bubblewrap, event):
+    write(project.root / ".sandboxer/hooks/gemini.json", hooks(**{event: "cat"}))
+    request = {"model": "m", "messages": [{"role": "user", "content": it} for it in ("Earlier", "Hi")]}
+
+    def is_shown():
+        call(project, "gemini", event, llm_request=request)
+        return "Earlier" in json.loads(succeed(project, "runs", "--json").stdout)[0]["stdout"]
+
+    assert is_shown()
+    project.allow("--policy", "strict")
+    assert not is_shown()
+
+
 def test_title_from_a_hook_is_one_printable_line(project, bubblewrap):
     project.lyna({"event": "SessionStart", "command": replying("SessionStart", sessionTitle="a\x07\nb")})
     assert call(project, "claude", "SessionStart")["hookSpecificOutput"]["sessionTitle"] == "a\\x07 b"

@@ -114,6 +114,15 @@ def test_presend_sees_the_history_but_no_options_and_a_block_loses_nothing(proje
     assert added(prepare(session)) == ["Waits."]
 
 
+def test_presend_sees_only_the_prompt_if_its_policy_withholds_the_transcript(project, session, outcomes):
+    project.lyna(run("PreSend", "cat >&2"))
+    project.allow("--policy", "strict")
+    prepare(session, user("Earlier"), REPLY, user("Hi"))
+    (ran,) = outcomes[-1].runs
+    assert json.loads(ran.stderr)["prompt"] == "Hi" and "Earlier" not in ran.stderr
+    assert "withholds the conversation" in outcomes[-1].notices[0].text
+
+
 def test_a_subagent_has_its_own_instructions_and_no_others(project, session):
     project.lyna(
         *(say(it, it) for it in ("SessionStart", "UserPromptSubmit", "SubagentStart", "PostToolUse"))

@@ -61,6 +61,7 @@ def test_a_plugins_text_is_whole_and_cannot_pose_as_the_review(user, tmp_path):
     [
         ({"lib/deep.py": "data['transcript_path']"}, True),
         ({HOOKS: hooks("jq .transcript_path")}, True),
+        ({HOOKS: hooks("cat", "PreSend")}, True),
         ({HOOKS: hooks("sh ${CLAUDE_PLUGIN_ROOT}/tests/a.sh"), "tests/a.sh": "transcript_path"}, True),
         (
             {"README.md": "transcript_path", "tests/a.py": "transcript_path", "a.json": '"transcript_path"'},
