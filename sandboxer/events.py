@@ -14,6 +14,8 @@ from sandboxer.outcome import Scope
 
 MAX_PAYLOAD_BYTES = 64 * 2**20
 DEFAULT_SESSION = "default"
+RELAY_FIELD = "front_matter_hook"
+"""In the payload of an event that a skill's own handler passes on, for that one hook."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -38,6 +38,8 @@ class Hook:
     """The entry as written, for what only its dialect understands."""
     location: tuple[str | int, ...] = ()
     """`entry` as keys and indexes, for editing."""
+    relay: str | None = None
+    """For a hook in front matter, which runs only when an event's `RELAY_FIELD` has this value."""
 
     @property
     def label(self) -> str:

@@ -16,7 +16,8 @@ from sandboxer.agents.editors import Editor, edit
 from sandboxer.agents.native import MARKETPLACE, NativePlugin, table
 from sandboxer.agents.profiles import CLAUDE, CODEX, GEMINI
 from sandboxer.agents.record import Connection, Record, TakenPlugin
-from sandboxer.agents.stripping import copy_without_commands, without_commands
+from sandboxer.agents.skills import StandIns
+from sandboxer.agents.stripping import copy_without_commands, strip_front_matter, without_commands
 from sandboxer.dialects.syntax import member
 from sandboxer.documents import write_atomically
 from sandboxer.errors import InputError
@@ -89,7 +90,9 @@ def take_over(
     try:
         remove_tree(draft)
         draft.parent.mkdir(exist_ok=True)
-        left_out = copy_without_commands(native.root, draft.resolve())
+        # The other agents run no hooks from front matter.
+        stand_ins = StandIns(record.launcher, name) if connection.agent is CLAUDE else None
+        left_out = copy_without_commands(native.root, draft.resolve(), stand_ins)
         (draft / _INSTALL_NOTE).unlink(missing_ok=True)  # Or Gemini's update would bring the hooks back.
         with installer.staged(Origin(str(native.root)), name) as staged:
             plugin = _as_the_agent_has_it(connection, installer, staged, native)
@@ -97,7 +100,7 @@ def take_over(
             taken = next((it for it in record.plugins if it.id == native.id), None)
             if not taken:
                 record.plugins.append(taken := TakenPlugin(id=native.id, name=name, installed=not present))
-            taken.left_out, taken.copy_stamp = left_out, _stamp(draft)
+            taken.left_out, taken.copy_stamp = left_out if stand_ins else [], _stamp(draft)
             connection.save(record)
             if not present:
                 installer.install(plugin, None)
@@ -107,6 +110,13 @@ def take_over(
     finally:
         remove_tree(draft)
     return taken
+
+
+def renew_copies(connection: Connection, record: Record) -> None:
+    """Their skills call sandboxer by its path, which may have changed."""
+    for taken in record.plugins if connection.agent is CLAUDE else ():
+        stand_ins = StandIns(record.launcher, taken.name, renewing=True)
+        strip_front_matter(_copy_folder(connection, taken), stand_ins)
 
 
 def _follow(installer: Installer, name: str, old: Path, new: Path) -> None:

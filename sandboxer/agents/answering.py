@@ -18,6 +18,7 @@ from sandboxer.agents.native import run_natively
 from sandboxer.agents.needs import MOST_ENTRIES, never_fired, watched_names
 from sandboxer.agents.profiles import CLAUDE, GEMINI, Agent
 from sandboxer.agents.record import Connection, Needs
+from sandboxer.agents.skills import find_target
 from sandboxer.agents.wiring import keep_current
 from sandboxer.cancellation import Cancellation
 from sandboxer.dialects.syntax import member
@@ -25,7 +26,7 @@ from sandboxer.dialects.translation import each_to_claude
 from sandboxer.dispatch import Call, unanswered
 from sandboxer.dispatch.catalog import Catalog
 from sandboxer.errors import Cancelled, InputError, SandboxError
-from sandboxer.events import Event, make_event
+from sandboxer.events import RELAY_FIELD, Event, make_event
 from sandboxer.outcome import Decision, Notice, Outcome
 from sandboxer.service.interface import Service
 from sandboxer.settings import Settings
@@ -93,18 +94,45 @@ class Exchange:
         """The outcome, and the context for each entry."""
         deadline = time.monotonic() + seconds
         view = self._view()
-        outcome = self._fire(view, seconds)
+        outcome = self._fire(self._left_out(view), seconds)
         if self._event.name == "PreToolUse":
             self._protect(outcome)
         elif self._event.name == "SessionStart":
             self._start(view, outcome)
+        contexts = self._deliver(view, outcome)
+        if self._reloaded_at:
+            time.sleep(max(0, min(self._reloaded_at, deadline) - time.monotonic()))
+        return outcome, contexts
+
+    def relay(self, target: str, seconds: float) -> tuple[Outcome, list[str], bool]:
+        """As `run`, for one hook of a skill that is in use. The flag says whether it is to run only once."""
+        view = self._view()
+        source, hook = find_target(target, view.sources)
+        if not (source and hook):
+            outcome = Outcome(event=self._event.name)
+            # With no source, the user has disabled or removed the plugin.
+            if source and not self._service.catalog(self._call, self._agent.name).paused:
+                self._miss(source, outcome)
+            return outcome, self._deliver(view, outcome), False
+        others = {(it.name, other.key) for it in view.sources for other in it.hooks}
+        self._events = [replace(it, payload={**it.payload, RELAY_FIELD: hook.relay}) for it in self._events]
+        outcome = self._fire(frozenset(others - {(source.name, hook.key)}), seconds)
+        if outcome.updated_input is not None and self._event.name == "PreToolUse":
+            self._protect(outcome)
+        return outcome, self._deliver(view, outcome), bool(hook.fields.get("once"))
+
+    def _miss(self, source: Source, outcome: Outcome) -> None:
+        text = f"A skill calls for a {outcome.event} hook that the installed {source.name} does not have."
+        self._note(text, "sandboxer disconnect claude && sandboxer connect claude --take-over", source.name)
+        if outcome.event == "PreToolUse":
+            outcome.decision, outcome.reason = "ask", text
+
+    def _deliver(self, view: View, outcome: Outcome) -> list[str]:
         if outcome.env:
             self._export(outcome.env)
         contexts = self._contexts(view, outcome) if outcome.instructions else [""]
         self._tell(view, outcome)
-        if self._reloaded_at:
-            time.sleep(max(0, min(self._reloaded_at, deadline) - time.monotonic()))
-        return outcome, contexts
+        return contexts
 
     def _view(self) -> View:
         catalog = self._service.catalog(self._call, self._agent.name)
@@ -137,12 +165,15 @@ class Exchange:
                 view.told.add((self._event.session_id, notice))
                 outcome.notices.append(notice)
 
-    def _fire(self, view: View, seconds: float) -> Outcome:
+    def _left_out(self, view: View) -> frozenset[tuple[str, str]]:
         leave_out = view.leave_out
         if self._event.name == "PostSend" and not _is_last_chunk(self._event):
             leave_out |= {
                 (it.name, hook.key) for it in view.sources for hook in it.hooks if hook.dialect != GEMINI.name
             }
+        return leave_out
+
+    def _fire(self, leave_out: frozenset[tuple[str, str]], seconds: float) -> Outcome:
         call = replace(self._call, leave_out=leave_out) if leave_out else self._call
         outcomes: list[Outcome] = []
         with _deadline(seconds, call.cancellation) as passed:

@@ -40,6 +40,10 @@ class NativePlugin:
     def name(self) -> str:
         return self.id.partition("@")[0]
 
+    def is_copy(self, connection: Connection) -> bool:
+        """Whether sandboxer made it, so that its commands only call sandboxer."""
+        return self.root.is_relative_to(connection.folder.resolve())
+
     @cached_property
     def contents(self) -> Contents | None:
         """None if the agent can't load it either."""
@@ -153,5 +157,5 @@ def run_natively(
         if (source := plugins.get(native.name.lower()))
         for keys in [set(map(handler_key, native.hooks))]
         for hook in source.hooks
-        if handler_key(hook) in keys
+        if handler_key(hook) in keys and not hook.relay
     )

@@ -33,7 +33,7 @@ def needs_of(connection: Connection, sources: Iterable[Source], project: Path | 
         root = source.package.root if source.package else project or connection.file.parent
         variables = project_variables(project, connection.settings) | dict.fromkeys(_ROOTS, str(root))
         for hook in source.hooks:
-            if hook.enabled and hook.event in agent.events:
+            if hook.enabled and hook.event in agent.events and not hook.relay:
                 shares[hook.event] += _share(agent, hook, named_files(hook, variables, root))
     return {event: ceil(share) for event, share in shares.items()}
 
@@ -64,7 +64,9 @@ def all_needs(record: Record, everywhere: Needs) -> Needs:
 
 def watched_names(hooks: Iterable[Hook]) -> list[str]:
     """Claude Code reports changes only to files that it was told to watch."""
-    matchers = (hook.matcher for hook in hooks if hook.enabled and hook.event == "FileChanged")
+    matchers = (
+        hook.matcher for hook in hooks if hook.enabled and hook.event == "FileChanged" and not hook.relay
+    )
     return [name for matcher in matchers if matcher and matcher != "*" for name in matcher.split("|")]
 
 

@@ -45,7 +45,7 @@ class TakenPlugin(BaseModel):
     installed: bool
     """Whether taking it over installed it in sandboxer."""
     left_out: list[str] = []
-    """The files whose front matter had command hooks, which now run nowhere."""
+    """The files whose front matter had command hooks that could not be passed on."""
     copy_stamp: str = ""
     """Tells whether the user has since changed the agent's copy."""
 

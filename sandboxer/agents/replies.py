@@ -10,7 +10,7 @@ from sandboxer.events import Event
 from sandboxer.outcome import Notice, Outcome
 from sandboxer.text import one_line, printable
 
-BLOCKED = 2
+FAILED, BLOCKED = 1, 2
 _LONGEST_TITLE = 200
 _NO_REASON = "A hook refused this, and gave no reason."
 _BLOCKED_BY_EXIT_CODE = ("TaskCompleted", "TeammateIdle")
@@ -46,6 +46,13 @@ def answer(agent: Agent, event: Event, outcome: Outcome, context: str = "") -> A
     if told:
         reply.fields["systemMessage"] = printable("\n".join(told))
     return reply
+
+
+def for_once_hook(reply: Answer, outcome: Outcome) -> Answer:
+    """Claude Code keeps a `once` hook until it succeeds, and takes any reply but a refusal for success."""
+    if outcome.decision != "proceed" or all(run.status == "ok" for run in outcome.runs):
+        return reply
+    return Answer(code=FAILED, stderr=reply.fields.get("systemMessage", ""))
 
 
 def notice_text(notice: Notice) -> str:

@@ -15,6 +15,7 @@ from sandboxer.agents.wiring import is_wired, wired
 from sandboxer.events import fold
 from sandboxer.hooks import Hook
 from sandboxer.outcome import Notice
+from sandboxer.plugins.front_matter import front_matter_hooks
 from sandboxer.plugins.manifests import DEFAULT_HOOKS
 from sandboxer.sources.files import HookPath, read_own_file
 from sandboxer.text import one_line
@@ -31,6 +32,13 @@ _MANAGED = {
 
 def commands_of(plugin: NativePlugin) -> list[Hook]:
     return [hook for hook in plugin.hooks if hook.kind == "command"]
+
+
+def skill_commands_of(connection: Connection, plugin: NativePlugin) -> list[Hook]:
+    if connection.agent is not CLAUDE or plugin.is_copy(connection):
+        return []
+    names = (str(path.relative_to(plugin.root)) for path in with_front_matter_commands(plugin.root))
+    return front_matter_hooks(plugin.root, names)
 
 
 def _summary(hooks: list[Hook]) -> str:
@@ -70,7 +78,7 @@ def on_host(connection: Connection, project: Path | None) -> Iterator[Notice]:
     if agent is CLAUDE:
         tops = [connection.file.parent, *([project / ".claude"] if project else [])]
         folders = [top / name for top in tops for name in ("skills", "commands", "agents")]
-        for folder in (*folders, *(plugin.root for plugin in plugins)):
+        for folder in (*folders, *(it.root for it in plugins if not it.is_copy(connection))):
             for path in with_front_matter_commands(folder):
                 yield notice(path, "the hooks in this front matter", None)
 
@@ -104,7 +112,7 @@ def faults(connection: Connection, project: Path | None) -> Iterator[Notice]:
         )
     for taken in record.plugins if record else ():
         for name in taken.left_out:
-            yield notice(f"The command hooks in the front matter of {taken.name}'s {name} run nowhere.", None)
+            yield notice(f"Some hooks in the front matter of {taken.name}'s {name} run nowhere.", None)
 
 
 def _unapproved(connection: Connection) -> list[str]:

@@ -12,6 +12,7 @@ from sandboxer.agents.answering import Exchange, project_of, read_events
 from sandboxer.agents.context import Relay
 from sandboxer.agents.profiles import AGENTS, GEMINI, Agent, find_agent
 from sandboxer.agents.replies import Answer
+from sandboxer.agents.skills import TARGET
 from sandboxer.cli.terminal import Terminal, current
 from sandboxer.dialects.translation import EVENTS
 from sandboxer.dispatch import Call, unanswered
@@ -22,7 +23,9 @@ from sandboxer.outcome import Notice
 from sandboxer.text import printable
 
 _USAGE = "sandboxer hook claude|codex|gemini [EVENT] [--timeout SECONDS] [--part I/N]"
-_OPTION = re.compile(r"--timeout[ =](\d+(?:\.\d+)?)(?: |$)|--part[ =]([1-9]\d?)/([1-9]\d?)(?: |$)")
+_OPTION = re.compile(
+    rf"(?:--timeout[ =](\d+(?:\.\d+)?)|--part[ =]([1-9]\d?)/([1-9]\d?)|--only[ =]({TARGET}))(?: |$)"
+)
 _EVENT_NAME = re.compile(rb'"hook_event_name"\s*:\s*"(\w+)"')
 
 app = typer.Typer()
@@ -39,6 +42,7 @@ class _Request:
     timeout: float | None = None
     part: int = 1
     parts: int = 1
+    only: str = ""
     stdin: bytes | None = None
 
 
@@ -52,7 +56,7 @@ def hook(
     """Answer one event for an agent, in its protocol on stdin and stdout. `connect` sets this up.
 
     --timeout SECONDS says how long the agent waits. With --part I/N, the first of N entries runs the hooks,
-    and the others only carry a part of their instructions.
+    and the others only carry a part of their instructions. With --only, a skill calls for one of its hooks.
     """
     terminal, request = current(), _Request()
     try:
@@ -62,7 +66,8 @@ def hook(
         raise
     except Exception as error:
         answer = _failure(request, terminal, _explained(error))
-    terminal.json(answer.document(request.event))
+    if answer.code != replies.FAILED:
+        terminal.json(answer.document(request.event))
     if answer.stderr:
         terminal.warn(answer.stderr)
     return answer.code
@@ -76,8 +81,10 @@ def _read_arguments(words: list[str], request: _Request) -> None:
         request.event = rest.pop(0)
     find_agent(words[0])
     options = " ".join(rest)
-    for timeout, part, parts in _OPTION.findall(options):
-        if timeout:
+    for timeout, part, parts, only in _OPTION.findall(options):
+        if only:
+            request.only = only
+        elif timeout:
             request.timeout = float(timeout)
         elif int(part) <= int(parts):
             request.part, request.parts = int(part), int(parts)
@@ -119,9 +126,14 @@ def _answer(request: _Request, terminal: Terminal) -> Answer:
         # Starting this command and ending the hooks take time too.
         timeout = request.timeout or agent.default_timeout(events[0].name)
         seconds = timeout - min(timeout / 3, 5)
-        outcome, (context, *rest) = Exchange(agent, events, service, call, parts).run(seconds)
+        exchange, once = Exchange(agent, events, service, call, parts), False
+        if request.only:
+            outcome, (context, *rest), once = exchange.relay(request.only, seconds)
+        else:
+            outcome, (context, *rest) = exchange.run(seconds)
         others += rest
-    return replies.answer(agent, events[0], outcome, context)
+    reply = replies.answer(agent, events[0], outcome, context)
+    return replies.for_once_hook(reply, outcome) if once else reply
 
 
 def _explained(error: Exception) -> SandboxerError:

@@ -67,6 +67,7 @@ def connect(
         coming = [Source(PROJECT if file.project else USER, tuple(file.movable)) for file in files]
         coming += [Source(plugin.name, tuple(survey.commands_of(plugin))) for plugin in plugins]
         grown = _wire(terminal, connection, record, root, coming)
+        adoption.renew_copies(connection, record)
         for plugin in plugins:
             _adopt(terminal, connection, record, plugin)
         for file in files:
@@ -152,7 +153,7 @@ def _choose(
         and not adoption.why_not(connection, plugin)
         and agreed(
             f"The hooks of the plugin {plugin.id} run on the host:",
-            survey.commands_of(plugin),
+            [*survey.commands_of(plugin), *survey.skill_commands_of(connection, plugin)],
             f"{terms} Install it in sandboxer, and give {connection.agent.title} a copy without them?",
         )
     ]
@@ -161,7 +162,9 @@ def _choose(
 
 def _has_commands(connection: Connection, plugin: NativePlugin) -> bool:
     return bool(survey.commands_of(plugin)) or (
-        connection.agent is CLAUDE and any(with_front_matter_commands(plugin.root))
+        connection.agent is CLAUDE
+        and not plugin.is_copy(connection)
+        and any(with_front_matter_commands(plugin.root))
     )
 
 

@@ -10,7 +10,7 @@ from sandboxer.dialects.replies import CLAUDE_ANSWERS, SPECIFIC, Answers, apply_
 from sandboxer.dialects.shell import read_env_file
 from sandboxer.dialects.syntax import Syntax, switch
 from sandboxer.errors import InputError
-from sandboxer.events import EVENT_TYPES, Event
+from sandboxer.events import EVENT_TYPES, RELAY_FIELD, Event
 from sandboxer.hooks import Exit, Hook, Invocation, Kind, Places, Reply
 
 KINDS: dict[str, Kind] = {
@@ -56,6 +56,8 @@ class ClaudeFamily(CommonDialect):
             raise InputError("A matcher has no AND, so this one matches nothing.", fix)
 
     def matches(self, hook: Hook, event: Event, project: str) -> bool:
+        if hook.relay:  # The agent has applied its matcher and `if`.
+            return event.payload.get(RELAY_FIELD) == hook.relay
         rule = hook.fields.get("if")
         if hook.matcher is None and not rule:
             return True

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sandboxer.events import Event
+from sandboxer.events import RELAY_FIELD, Event
 from sandboxer.outcome import Notice, Outcome
 
 MOST_REPEATS = 8
@@ -16,14 +16,14 @@ class StopLoops:
 
     def before(self, event: Event) -> Event:
         """A caller that is no agent may not know to say that a hook has already held it back."""
-        if event.name in _STOPS and _key(event) in self._repeats:
+        if _is_counted(event) and _key(event) in self._repeats:
             return replace(event, payload={**event.payload, "stop_hook_active": True})
         return event
 
     def after(self, event: Event, outcome: Outcome) -> None:
         if event.name in ("UserPromptSubmit", "SessionEnd"):
             self._repeats.pop((event.session_id, ""), None)
-        if event.name not in _STOPS:
+        if not _is_counted(event):
             return
         repeats = self._repeats.pop(_key(event), 0)
         # An agent also goes on working when it is given context at its stop.
@@ -40,6 +40,11 @@ class StopLoops:
         )
         outcome.notices.append(Notice(source=sources or "sandboxer", text=text))
         outcome.decision, outcome.reason, outcome.instructions = "proceed", None, []
+
+
+def _is_counted(event: Event) -> bool:
+    """A skill's hook is called beside the same stop's other hooks, and Claude Code caps its repeats."""
+    return event.name in _STOPS and RELAY_FIELD not in event.payload
 
 
 def _key(event: Event) -> tuple[str, str]:

@@ -17,6 +17,7 @@ from sandboxer.folders import remove_tree, scratch_folder
 from sandboxer.plugins.code import Code
 from sandboxer.plugins.contents import read_contents
 from sandboxer.plugins.fetch.fetcher import Fetcher
+from sandboxer.plugins.front_matter import front_matter_hooks
 from sandboxer.plugins.options import check_values
 from sandboxer.plugins.record import Origin, Record
 from sandboxer.plugins.registry import Plugin, Plugins
@@ -72,10 +73,12 @@ class Installer:
         record, folder = Fetcher(scratch, self._settings, self._cancellation).fetch(origin, root)
         contents = read_contents(root, record.entry)
         name = checked_name(name or record.origin.entry or str(contents.field("name") or _name_from(folder)))
+        in_skills = front_matter_hooks(root, record.files)
         record = replace(
             record,
             version=str(contents.field("version") or "") or None,
-            reads_transcript=Code(root, record.files).reads_transcript(contents.hooks),
+            reads_transcript=Code(root, record.files).reads_transcript([*contents.hooks, *in_skills]),
+            front_matter=tuple(dict.fromkeys(str(hook.file.relative_to(root)) for hook in in_skills)),
         )
         return Plugin(
             name, digest_of(record.files, record.entry and record.entry.definition), record, contents

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from sandboxer.errors import InputError
 from sandboxer.plugins.contents import Contents
+from sandboxer.plugins.front_matter import FRONT_MATTER, HOOKS_KEY
 from sandboxer.plugins.manifests import DEFAULT_HOOKS, read_object
 from sandboxer.plugins.tree import Listing
 from sandboxer.sources.scripts import head
@@ -26,9 +27,6 @@ _FILES = {
     "monitor": r"monitors/monitors\.json",
     "agent settings": r"settings\.json",
 }
-_FRONT_MATTER = re.compile(r"\s*+---[^\S\n]*\n(.*?)\n---", re.DOTALL)
-_HOOKS_KEY = re.compile(r"""^["']?hooks["']?[ \t]*:.*(?:\n(?:[ \t#-].*|$))*""", re.MULTILINE)
-
 _HOOKS_ELSEWHERE = re.compile(r"""(?:^|[{,?])[ \t]*+["']?hooks["']?[ \t]*:""", re.MULTILINE)
 
 
@@ -53,10 +51,10 @@ def uncontained_parts(contents: Contents, files: Listing) -> list[Part]:
 
 
 def _front_matter_hooks(data: bytes) -> str | None:
-    front = _FRONT_MATTER.match(data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n"))
+    front = FRONT_MATTER.match(data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n"))
     if not front:
         return None
-    if hooks := _HOOKS_KEY.search(front[1]):
+    if hooks := HOOKS_KEY.search(front[1]):
         return hooks[0].strip()
     # YAML also takes a mapping that is indented, or in braces.
     return front[1].strip() if _HOOKS_ELSEWHERE.search(front[1]) else None

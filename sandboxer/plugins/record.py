@@ -10,6 +10,7 @@ from sandboxer.store.plugins import PluginRow
 
 PYTHON_FOLDER = ".sandboxer-python"
 """Inside a copy: the Python packages that were installed for it."""
+_TUPLES = ("notes", "front_matter", "dependencies", "sensitive")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +36,8 @@ class Record:
     notes: tuple[str, ...] = ()
     """What was left out of the copy, or brought into it."""
     reads_transcript: bool = False
+    front_matter: tuple[str, ...] = ()
+    """The files that have command hooks in their front matter."""
     folder: str = ""
     """The copy's name in SANDBOXER_HOME/plugins/<plugin>."""
     dependencies: tuple[str, ...] = ()
@@ -53,7 +56,7 @@ class Record:
             "origin": Origin(**saved["origin"]),
             "files": {name: File(*file) for name, file in saved["files"].items()},
             "entry": saved["entry"] and Entry(**saved["entry"]),
-            **{key: tuple(saved[key]) for key in ("notes", "dependencies", "sensitive")},
+            **{key: tuple(saved.get(key, ())) for key in _TUPLES},
         }
         return cls(**saved | rebuilt)
 

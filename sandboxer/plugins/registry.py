@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sandboxer.errors import InputError
-from sandboxer.hooks import Problem
+from sandboxer.hooks import Hook, Problem
 from sandboxer.plugins.contents import Contents, read_contents
+from sandboxer.plugins.front_matter import front_matter_hooks
 from sandboxer.plugins.options import with_defaults
 from sandboxer.plugins.record import PYTHON_FOLDER, Record, packages_folder, plugins_folder
 from sandboxer.plugins.tree import first_damaged
@@ -31,6 +32,10 @@ class Plugin:
     def options(self) -> dict[str, str]:
         return with_defaults(self.record.options, self.contents.options)
 
+    @property
+    def relayed_hooks(self) -> list[Hook]:
+        return front_matter_hooks(self.root, self.record.front_matter)
+
     def is_sensitive(self, key: str) -> bool:
         return key in self.record.sensitive or self.contents.options[key].sensitive
 
@@ -42,9 +47,10 @@ class Plugin:
         if PYTHON_FOLDER in map(packages_folder, self.record.dependencies):
             env["PYTHONPATH"] = str(self.root / PYTHON_FOLDER)
         secrets = tuple(value for key, value in options.items() if value and self.is_sensitive(key))
+        relayed = self.relayed_hooks if agent == "claude" else []
         return Source(
             self.name,
-            tuple(hook for file in files for hook in file.hooks),
+            (*(hook for file in files for hook in file.hooks), *relayed),
             (*(problem for file in files for problem in file.problems), *self.problems),
             Package(self.root, self.digest, self.record.reads_transcript, options, secrets, env),
         )

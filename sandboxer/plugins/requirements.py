@@ -27,7 +27,7 @@ class Dependencies:
 
 def declared_dependencies(plugin: Plugin) -> list[Dependencies]:
     """Those at the plugin's root, and in the folders that lead to its hooks' scripts."""
-    hooks, files = plugin.contents.hooks, plugin.record.files
+    hooks, files = [*plugin.contents.hooks, *plugin.relayed_hooks], plugin.record.files
     scripts = Code(plugin.root, files).of_hooks(hooks)
     folders = {str(folder) for name in scripts for folder in PurePosixPath(name).parents} | {"."}
     found = []

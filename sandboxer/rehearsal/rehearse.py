@@ -49,7 +49,10 @@ def rehearse(
 ) -> Report:
     """Fire the `given` events, or else samples: for every hook, or for those of the event `only`."""
     source = plugin.source(agent)
-    hooks = [hook for hook in source.hooks if hook.enabled and only in (None, hook.event)]
+    declared = [hook for hook in source.hooks if not hook.relay]
+    if agent in (None, "claude"):  # As if each skill were in use. Claude Code ignores other front matter.
+        declared += [replace(it, relay=None) for it in plugin.relayed_hooks if it.file.name == "SKILL.md"]
+    hooks = [hook for hook in declared if hook.enabled and only in (None, hook.event)]
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sandboxer-"))).resolve()
         project = call.project or scratch / "project"

@@ -6,6 +6,7 @@ import tomllib
 from itertools import count
 
 import pytest
+import yaml
 
 from sandboxer.agents.stripping import copy_without_commands
 from sandboxer.errors import InputError
@@ -181,6 +182,59 @@ def test_copy_keeps_all_but_command_hooks(tmp_path):
     assert b"echo" not in b"".join(files_in(tmp_path / "copy").values())
     assert json.loads((tmp_path / "copy/hooks/hooks.json").read_text()) == hooks(Stop=VERDICT)
     assert (tmp_path / "copy/agents/keeper.md").read_bytes() == kept.encode()
+
+
+SKILL = """---
+hooks:
+  PreToolUse:
+    - matcher: Bash
+      hooks:
+        - {type: command, command: "echo No. >&2 2>&1; exit 2", if: "Bash(git *)"}
+        - {type: prompt, prompt: "Is it done?"}
+---
+"""
+
+
+def skill_handlers(state):
+    (copy,) = state.glob("agents/*/marketplace/zoo/skills/tidy/SKILL.md")
+    (group,) = yaml.safe_load(copy.read_text().split("---\n")[1])["hooks"]["PreToolUse"]
+    assert group["matcher"] == "Bash"
+    return group["hooks"]
+
+
+@pytest.fixture
+def with_skill(project, home, tmp_path):
+    plugin = make_plugin(tmp_path / "shop/zoo", PreToolUse="echo Always. >&2; exit 2")
+    write(plugin / "skills/tidy/SKILL.md", SKILL)
+    install_in_claude(home, plugin)
+    assert "echo No." in succeed(project, "connect", "claude", "--yes", "--take-over").stdout
+    return plugin
+
+
+def test_skill_calls_for_its_hook_alone_and_follows_the_plugin(project, with_skill, clean_environment):
+    stand_in, verdict = skill_handlers(clean_environment)
+    assert (stand_in["if"], verdict) == ("Bash(git *)", VERDICT)
+
+    def answer():
+        reply = succeed(project, *stand_in["command"].split()[2:], input="{}").stdout
+        return list(json.loads(reply).get("hookSpecificOutput", {}).values())[1:]
+
+    assert answer() == ["deny", "No."]
+    assert "echo No." in succeed(project, "plugin", "test", "zoo").stdout
+    write(with_skill / "skills/tidy/SKILL.md", SKILL.replace("No.", "Never."))
+    succeed(project, "plugin", "update", "zoo", "--yes")
+    assert answer()[0] == "ask"
+    succeed(project, "plugin", "disable", "zoo")
+    assert answer() == []
+
+
+def test_connecting_again_points_a_skill_at_this_installation(project, with_skill, clean_environment):
+    before = skill_handlers(clean_environment)
+    (copy,) = clean_environment.glob("agents/*/marketplace/zoo/skills/tidy/SKILL.md")
+    copy.write_text(copy.read_text().replace("/sandboxer hook", "/moved/sandboxer hook"))
+    assert skill_handlers(clean_environment) != before
+    succeed(project, "connect", "claude", "--yes")
+    assert skill_handlers(clean_environment) == before
 
 
 def test_front_matter_that_cannot_be_stripped_is_refused(tmp_path):

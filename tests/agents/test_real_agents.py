@@ -5,6 +5,9 @@ import re
 import shutil
 from collections import Counter
 
+import pytest
+import yaml
+
 from tests.agents.support import hooks, make_marketplace, make_plugin, replying, succeed, write
 from tests.support import SANDBOXER
 
@@ -157,17 +160,41 @@ def test_claude_gets_granted_variables_as_text(claude, project):
     assert not (project.root / "made").exists()
 
 
-def test_claude_runs_no_front_matter_hook_of_a_plugin_taken_over(claude, project, tmp_path):
-    plugin = make_plugin(tmp_path / "shop/zoo", Stop="true")
-    write(plugin / "skills/tidy/SKILL.md", SKILL)
-    claude.run("plugin", "marketplace", "add", make_marketplace(plugin.parent, "zoo"))
+def take_over_skills(claude, folder, **skills):
+    """The plugin has no other hooks."""
+    write(folder / "zoo/.claude-plugin/plugin.json", {"name": "zoo"})
+    for name, declared in skills.items():
+        front = yaml.safe_dump({"name": name, "description": "Tidies zebras", **declared})
+        write(folder / f"zoo/skills/{name}/SKILL.md", f"---\n{front}---\nComb the stripes.\n")
+    claude.run("plugin", "marketplace", "add", make_marketplace(folder, "zoo"))
     claude.run("plugin", "install", "zoo@shop")
-    claude.turn("echo x", prompt="/zoo:tidy")
-    (project.root / "on-the-host").unlink()
+    assert claude.connect("--take-over").stderr == ""
 
-    assert "skills/tidy/SKILL.md run nowhere" in claude.connect("--take-over").stderr
-    assert "Comb the stripes." in claude.turn("echo x", prompt="/zoo:tidy").told
+
+def test_hooks_of_a_skill_run_in_the_sandbox_once_and_only_while_it_is_in_use(
+    claude, project, tmp_path, clean_environment
+):
+    guard = counted("guard", f"touch on-the-host 2>/dev/null; {GUARD}")
+    tidy = hooks(PreToolUse=guard, Stop=counted("stop"))
+    take_over_skills(claude, tmp_path / "shop", tidy=tidy, twin=hooks(Stop=counted("stop")))
+    assert "The guard says no." not in claude.turn("echo forbidden").told
+    assert not counts(clean_environment)
+
+    twin = {"name": "Skill", "input": {"skill": "zoo:twin"}}
+    told = claude.turn("echo forbidden", twin, prompt="/zoo:tidy", allowed="Bash,Skill").told
+    assert "Comb the stripes." in told and "The guard says no." in told
+    assert counts(clean_environment) == {"guard": 2, "stop": 1}
     assert not (project.root / "on-the-host").exists()
+    assert "Took over" not in claude.connect("--take-over").stdout
+
+
+@pytest.mark.parametrize(("code", "runs"), [(0, 1), (1, 2), (2, 2)])
+def test_once_hook_of_a_skill_stays_until_it_succeeds(claude, tmp_path, clean_environment, code, runs):
+    once = {"type": "command", "once": True, "command": counted("once", f"echo Not yet. >&2; exit {code}")}
+    group = {"matcher": "Bash", "hooks": [once]}
+    take_over_skills(claude, tmp_path / "shop", tidy={"hooks": {"PreToolUse": [group]}})
+    told = claude.turn("echo a", "echo b", prompt="/zoo:tidy").told
+    assert (counts(clean_environment)["once"], "Not yet." in told) == (runs, code == 2)
 
 
 def test_hook_that_the_agent_runs_itself_is_not_run_again(agent, project, tmp_path):
