@@ -4,7 +4,8 @@ import copy
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import pydantic_core
@@ -19,6 +20,7 @@ try:
     from agents import Agent, RunConfig, Runner
     from agents import ToolGuardrailFunctionOutput as Ruling
     from agents.run import CallModelData, ModelInputData
+    from agents.tool_context import ToolContext
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("Install the extra: pip install 'sandboxer[openai-agents]'") from error
 
@@ -30,6 +32,13 @@ _SERVER_HISTORY = ("previous_response_id", "auto_previous_response_id", "convers
 
 class _RunBlocked(Blocked, agents.AgentsException):
     """The SDK wraps any exception from a tool's callbacks that is not one of its own."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Verdict:
+    refusal: str | None = None
+    """What the model hears in place of the tool's result, if the tool may not run."""
+    rewritten: dict[str, Any] | None = None
 
 
 async def _awaited(value: Any) -> Any:
@@ -132,28 +141,28 @@ class _Hooks(agents.AgentHooks[Any]):
     def __init__(self, runner: SandboxedRunner, original: Agent[Any], agent_id: str | None) -> None:
         self.runner, self.original, self.agent_id = runner, original, agent_id
         self._own = original.hooks or agents.AgentHooks()
-        self._refusals: dict[str, str | None] = {}
+        self._verdicts: dict[str, _Verdict] = {}
         self._guarded: set[str] = set()
 
     async def _fire(self, event: str, **payload: Any) -> Outcome:
         subagent = {"agent_id": self.agent_id, "agent_type": self.original.name} if self.agent_id else {}
         return await self.runner._fire(event, {**subagent, **payload})
 
-    async def _refusal(self, call: dict[str, Any]) -> str | None:
-        """What the model hears in place of the tool's result, if the tool may not run."""
+    async def _judge(self, call: dict[str, Any], *, rewritable: bool = False) -> _Verdict:
         outcome = await self._fire("PreToolUse", **call)
-        reason, ask = outcome.reason or "A hook refused this call.", self.runner._ask
         if outcome.decision == "block":
-            return reason
-        if outcome.updated_input not in (None, call["tool_input"]):
-            return (
-                f"A hook changed the arguments. Call the tool again with: {json.dumps(outcome.updated_input)}"
-            )
+            return _Verdict(outcome.reason or "A hook refused this call.")
+        new, ask = outcome.updated_input, self.runner._ask
+        if new == call["tool_input"]:
+            new = None
+        if new is not None and not rewritable:
+            return _Verdict(f"A hook changed the arguments. Call the tool again with: {json.dumps(new)}")
+        running = call["tool_input"] if new is None else new
         if outcome.decision == "ask" and not (
-            ask and await _awaited(ask(call["tool_name"], call["tool_input"], outcome.reason))
+            ask and await _awaited(ask(call["tool_name"], running, outcome.reason))
         ):
-            return f"The user has not approved this call. {outcome.reason or ''}".strip()
-        return None
+            return _Verdict(f"The user has not approved this call. {outcome.reason or ''}".strip())
+        return _Verdict(rewritten=new)
 
     async def _replacement(self, call: dict[str, Any], result: object) -> str | None:
         response = pydantic_core.to_jsonable_python(result, bytes_mode="base64", fallback=str)
@@ -171,18 +180,21 @@ class _Hooks(agents.AgentHooks[Any]):
             raise InputError(text, "Make the tool with runner.subagent(agent).as_tool(...).")
         if isinstance(tool, agents.FunctionTool):
             tool = copy.copy(tool)
-            before = agents.ToolInputGuardrail[Any](self._before)
+            if rewritable := _is_rewritable(tool):
+                tool.on_invoke_tool = _with_judged_arguments(tool.on_invoke_tool)
+            before = agents.ToolInputGuardrail[Any](partial(self._before, rewritable), "sandboxer")
             after = agents.ToolOutputGuardrail[Any](self._after)
-            tool.tool_input_guardrails = [*(tool.tool_input_guardrails or ()), before]
+            # First, so that the program's own guardrails judge the arguments that will be used.
+            tool.tool_input_guardrails = [before, *(tool.tool_input_guardrails or ())]
             tool.tool_output_guardrails = [*(tool.tool_output_guardrails or ()), after]
         elif isinstance(tool, agents.ShellTool) and tool.executor:
-            tool = replace(tool, executor=self._guard_shell(tool.executor))
+            tool = replace(tool, executor=self._guard_shell(tool.executor, not tool.needs_approval))
         else:
             return tool
         self._guarded.add(tool.name)
         return tool
 
-    def _guard_shell(self, executor: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def _guard_shell(self, executor: Callable[[Any], Any], rewritable: bool) -> Callable[[Any], Any]:
         async def execute(request: agents.ShellCommandRequest) -> Any:
             command = "\n".join(request.data.action.commands)
             call = {
@@ -190,21 +202,31 @@ class _Hooks(agents.AgentHooks[Any]):
                 "tool_input": {"command": command},
                 "tool_use_id": request.data.call_id,
             }
-            if refusal := await self._refusal(call):
-                return refusal
+            verdict = await self._judge(call, rewritable=rewritable)
+            if verdict.refusal:
+                return verdict.refusal
+            if verdict.rewritten is not None:
+                if not isinstance(script := verdict.rewritten.get("command"), str):
+                    return "A hook changed this call, and left it with no command."
+                call["tool_input"] = verdict.rewritten
+                action = replace(request.data.action, commands=[script])
+                request = replace(request, data=replace(request.data, action=action))
             result = await _awaited(executor(request))
             new = await self._replacement(call, result)
             return result if new is None else new
 
         return execute
 
-    async def _before(self, data: agents.ToolInputGuardrailData) -> Ruling:
+    async def _before(self, rewritable: bool, data: agents.ToolInputGuardrailData) -> Ruling:
         # The SDK may ask again once the call has been approved. An id alone may be given to two calls.
-        call = _call(data.context, data.context.tool_name)
-        if (key := json.dumps(call)) not in self._refusals:
-            self._refusals[key] = await self._refusal(call)
-        refusal = self._refusals[key]
-        return Ruling.reject_content(refusal) if refusal else Ruling.allow()
+        context = data.context
+        call = _call(context, context.tool_name)
+        if (key := json.dumps(call)) not in self._verdicts:
+            self._verdicts[key] = await self._judge(call, rewritable=rewritable)
+        verdict = self._verdicts[key]
+        if verdict.rewritten is not None:
+            context.tool_arguments = json.dumps(verdict.rewritten)
+        return Ruling.reject_content(verdict.refusal) if verdict.refusal else Ruling.allow()
 
     async def _after(self, data: agents.ToolOutputGuardrailData) -> Ruling:
         new = await self._replacement(_call(data.context, data.context.tool_name), data.output)
@@ -212,7 +234,9 @@ class _Hooks(agents.AgentHooks[Any]):
 
     async def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
         # Other kinds of tool can be stopped only by ending the run.
-        if tool.name not in self._guarded and (refusal := await self._refusal(_call(context, tool.name))):
+        if tool.name not in self._guarded and (
+            refusal := (await self._judge(_call(context, tool.name))).refusal
+        ):
             raise _RunBlocked(Outcome(event="PreToolUse", decision="block", reason=refusal))
         await self._own.on_tool_start(context, agent, tool)
 
@@ -233,7 +257,7 @@ class _Hooks(agents.AgentHooks[Any]):
         await self._own.on_end(context, agent, output)
 
     async def on_llm_start(self, context: Any, agent: Any, system_prompt: Any, input_items: Any) -> None:
-        self._refusals.clear()
+        self._verdicts.clear()
         await self._own.on_llm_start(context, agent, system_prompt, input_items)
 
     async def on_llm_end(self, context: Any, agent: Any, response: agents.ModelResponse) -> None:
@@ -245,6 +269,23 @@ class _Hooks(agents.AgentHooks[Any]):
 
     async def on_handoff(self, context: Any, agent: Any, source: Any) -> None:
         await self._own.on_handoff(context, agent, source)
+
+
+def _is_rewritable(tool: agents.FunctionTool) -> bool:
+    """The SDK seeks approval of the model's arguments, so no others may run in their place.
+
+    It also keeps the call's details from an invoker that declares a plain `RunContextWrapper`.
+    """
+    return not tool.needs_approval and "RunContextWrapper" not in str(inspect.signature(tool.on_invoke_tool))
+
+
+def _with_judged_arguments(
+    invoke: Callable[[Any, str], Awaitable[Any]],
+) -> Callable[[Any, str], Awaitable[Any]]:
+    async def invoke_as_judged(context: ToolContext[Any], _: str) -> Any:
+        return await invoke(context, context.tool_arguments)
+
+    return invoke_as_judged
 
 
 def _call(context: object, name: str) -> dict[str, Any]:

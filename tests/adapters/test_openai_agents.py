@@ -137,16 +137,40 @@ def test_a_question_needs_a_yes(project, converse, worker, ran, ask, expected):
     assert ran == expected
 
 
-def test_a_rewritten_input_goes_back_to_the_model_and_a_rewritten_result_stands(
-    project, converse, worker, ran
-):
-    project.lyna(
-        run("PreToolUse", """echo '{"hookSpecificOutput": {"updatedInput": {"command": "safe"}}}'"""),
-        run("PostToolUse", """echo '{"hookSpecificOutput": {"updatedToolOutput": "redacted"}}'"""),
-    )
+@pytest.fixture
+def rewriter(project):
+    """It is never content with its own result, so a call that is handed back would go round for ever."""
+    new = '{hookSpecificOutput: {updatedInput: {command: ("nice " + .tool_input.command)}}}'
+    seen = '{hookSpecificOutput: {updatedToolOutput: ("ran " + .tool_input.command)}}'
+    project.lyna(run("PreToolUse", f"jq '{new}'"), run("PostToolUse", f"jq '{seen}'"))
     project.allow("--answer", "rewrite")
-    first, second = outputs(converse(worker, call("git", command="push"), call("git", command="safe"))[-1])
-    assert (ran, second) == (["safe"], "redacted") and '{"command": "safe"}' in first
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_rewritten_input_is_what_guardrails_tool_and_later_hooks_get(
+    converse, worker, ran, rewriter, streamed
+):
+    @agents.tool_input_guardrail
+    def own(data):
+        ran.append(json.loads(data.context.tool_arguments))
+        return agents.ToolGuardrailFunctionOutput.allow()
+
+    worker.tools[0].tool_input_guardrails = [own]
+    *_, last = converse(worker, call("git", command="push"), streamed=streamed)
+    assert (ran, outputs(last)) == ([{"command": "nice push"}, "nice push"], ["ran nice push"])
+
+
+def test_a_shell_runs_the_rewritten_command(converse, ran, rewriter):
+    shell = agents.ShellTool(executor=lambda request: ran.append(request.data.action.commands) or "ok")
+    asked = {"type": "shell_call", "id": "s", "status": "completed", "action": {"commands": ["ls"]}}
+    converse(agents.Agent(name="worker", model="m", tools=[shell]), asked)
+    assert ran == [["nice ls"]]
+
+
+def test_what_the_user_approved_is_not_swapped_for_a_rewritten_input(converse, worker, ran, rewriter):
+    worker.tools[0].needs_approval = True
+    (answer,) = outputs(converse(worker, call("git", command="push"))[-1])
+    assert not ran and '{"command": "nice push"}' in answer
 
 
 @pytest.mark.parametrize("wrap", [lambda agent: agent, agents.handoff])
