@@ -1,7 +1,9 @@
 """The store on PostgreSQL, which any number of servers can share."""
 
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -9,7 +11,7 @@ import psycopg
 import sqlalchemy as sa
 from psycopg.abc import Buffer
 from psycopg.adapt import Dumper, Loader
-from psycopg.conninfo import conninfo_to_dict
+from psycopg.conninfo import conninfo_attempts, conninfo_to_dict, timeout_from_conninfo
 
 from sandboxer.errors import InputError, StoreError
 from sandboxer.store import tables
@@ -18,9 +20,11 @@ from sandboxer.store.database import BUSY_SECONDS, HURRIED_SECONDS, Database, Lo
 # An advisory lock stands in for SQLite's write lock. The number is "sandboxr" in ASCII.
 _LOCK = 0x73616E64626F7872
 _MIGRATION_SECONDS = 120
+_SLOW_SECONDS = 1.0
+_PROBE_SECONDS = 0.5
 _DEFAULTS = {
     "application_name": "sandboxer",
-    "connect_timeout": 5,
+    "connect_timeout": 3,
     "keepalives_idle": 10,
     "tcp_user_timeout": 10_000,
 }
@@ -70,6 +74,65 @@ def _parameters(url: str) -> dict[str, Any]:
     return parameters
 
 
+def _in_background(work: Callable[[], object]) -> futures.Future[object]:
+    """An executor's threads would hold up the process's exit, for a name lookup can't be interrupted."""
+    future = futures.Future[object]()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="database", daemon=True).start()
+    return future
+
+
+class _Connector:
+    """Once the host has kept one call waiting, later ones wait only a moment for a look at it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._away = ""
+        """The cause of the latest slow failure, until an attempt ends otherwise."""
+        self._reached_at = self._next_probe = 0.0
+        self._probes: list[futures.Future[object]] = []
+
+    def connect(self, parameters: dict[str, Any]) -> psycopg.Connection[Any]:
+        if self._away:
+            with self._lock:
+                if time.monotonic() >= self._next_probe:
+                    self._next_probe = time.monotonic() + _PROBE_SECONDS
+                    self._probes = [_in_background(lambda: self._attempt(parameters).close())]
+            futures.wait(self._probes, self._next_probe - time.monotonic())
+            if cause := self._away:
+                raise psycopg.OperationalError(cause)
+        return self._attempt(parameters)
+
+    def _attempt(self, parameters: dict[str, Any]) -> psycopg.Connection[Any]:
+        started = time.monotonic()
+        try:
+            _look_up(parameters)
+            connection = psycopg.connect(**parameters, autocommit=True)
+        except psycopg.OperationalError as error:
+            if started > self._reached_at:
+                if not self._away:
+                    self._next_probe = time.monotonic() + _PROBE_SECONDS
+                self._away = str(error) if time.monotonic() - started > _SLOW_SECONDS else ""
+            raise
+        self._away, self._reached_at = "", time.monotonic()
+        return connection
+
+
+def _look_up(parameters: dict[str, Any]) -> None:
+    """`connect_timeout` does not cover this. Docker passes a stopped service's name on to outside servers."""
+    seconds = timeout_from_conninfo(parameters)
+    try:
+        _in_background(lambda: conninfo_attempts(parameters)).result(seconds)
+    except TimeoutError:
+        raise psycopg.OperationalError(f"its host's name was not found within {seconds} s") from None
+
+
 class PostgreSQL(Database):
     _driver_errors = (psycopg.Error,)
 
@@ -77,7 +140,7 @@ class PostgreSQL(Database):
         self._parameters = given = _parameters(url)
         place = ":".join(str(given[key]) for key in ("host", "port") if key in given) or "this machine"
         self.name = f"The PostgreSQL database {given.get('dbname', given.get('user', ''))} on {place}"
-        self._slow_failure = 0.0, ""
+        self._connector = _Connector()
         self._engine = sa.create_engine(
             "postgresql+psycopg://",
             creator=self._connect,
@@ -97,17 +160,7 @@ class PostgreSQL(Database):
             raise
 
     def _connect(self) -> psycopg.Connection[Any]:
-        parameters: dict[str, Any] = _DEFAULTS | self._parameters | {"client_encoding": "UTF8"}
-        # One event makes several calls, which must not each wait for a host that doesn't answer.
-        started, (until, cause) = time.monotonic(), self._slow_failure
-        if started < until:
-            raise psycopg.OperationalError(cause)
-        try:
-            connection = psycopg.connect(**parameters, autocommit=True)
-        except psycopg.OperationalError as error:
-            if time.monotonic() - started > 1:
-                self._slow_failure = time.monotonic() + 1, str(error)
-            raise
+        connection = self._connector.connect(_DEFAULTS | self._parameters | {"client_encoding": "UTF8"})
         connection.adapters.register_dumper(str, _TextDumper)
         connection.adapters.register_loader("text", _TextLoader)
         connection.execute(_SESSION)
