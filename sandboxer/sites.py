@@ -28,6 +28,8 @@ class Site:
     """Where the member has what `top` holds."""
     checkout: str = ""
     """Tells a member's copies of one project apart, and is the same on every replica."""
+    transcripts: str = ""
+    """Holds the copies of a member's transcripts."""
 
     @staticmethod
     @lru_cache(maxsize=1024)

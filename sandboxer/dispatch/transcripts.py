@@ -35,13 +35,13 @@ def _file_name(path: str) -> str:
 def members_copy(site: Site, path: str) -> Path:
     """Where a team server keeps the transcript that a member has at this path."""
     name = hashlib.sha256(path.encode(errors="replace")).hexdigest()[:32]
-    return Path(site.top).with_name("transcripts") / f"{name}.jsonl"
+    return Path(site.transcripts, f"{name}.jsonl")
 
 
 def _readable(site: Site, path: str) -> str | None:
     """A member's path means nothing on the server."""
     if site.owner:
-        path = str(members_copy(site, path)) if site.top else ""
+        path = str(members_copy(site, path)) if site.transcripts else ""
     return path if os.path.isfile(path) else None
 
 

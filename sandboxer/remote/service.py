@@ -4,7 +4,6 @@ import time
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -14,6 +13,7 @@ from sandboxer import locations
 from sandboxer.dispatch import Call, unanswered
 from sandboxer.dispatch.catalog import Catalog
 from sandboxer.dispatch.firing import PAUSED, with_real_paths
+from sandboxer.dispatch.mounts import NO_PROJECT
 from sandboxer.dispatch.services import Configuration
 from sandboxer.dispatch.transcripts import TRANSCRIPT_FIELDS
 from sandboxer.errors import Cancelled, InputError, SandboxerError, SandboxError
@@ -36,11 +36,19 @@ from sandboxer.service.interface import OnOutput
 from sandboxer.service.views import Executed, GrantView, NamedPolicy, PolicyView, Proposal, SandboxView
 from sandboxer.settings import Settings
 from sandboxer.stamps import Stamps
-from sandboxer.store.history import TeamRun
+from sandboxer.store.history import KeptEvent, TeamRun
 from sandboxer.team import wire
+from sandboxer.team.replays import replayed
 from sandboxer.workspace import normalize_grant
 
 _Reply = TypeVar("_Reply")
+
+# The events that a request may fire, with what their matchers look at.
+_REQUEST_EVENTS: dict[str, list[dict[str, str]]] = {
+    "SessionStart": [{"source": "startup"}, {"source": "compact"}],
+    "PreSend": [{}],
+}
+_MOST_TOLD = 4096
 
 
 class RemoteService:
@@ -50,21 +58,23 @@ class RemoteService:
         self.connection = Connection(login, settings)
         self._visitor, self._catalogs = Visitor(self.connection), Catalogs(self.connection)
         self._needs = Needs()
+        self._told: set[object] = set()
         self._pause_file = settings.home / "paused-until"
         locations.make_private(settings.home)
 
     def _run(
         self, trip: Trip, path: str, body: wire.Visit, call: Call, on_output: OnOutput | None = None
     ) -> wire.Answer:
-        answer = trip.go(lambda: self.connection.run(path, body, call.cancellation, on_output))
-        self._catalogs.notice_revision(answer.revision)
-        trip.take(answer.writes)
-        briefing = answer.briefing or Briefing("")
-        outcomes = [it for it in (answer.outcome, *briefing.outcomes) if it]
-        for outcome in outcomes:
-            trip.check(outcome, answer.writes)
-        if told := answer.executed or (outcomes and outcomes[-1]):
-            told.notices += trip.report()
+        with trip:
+            answer = trip.go(lambda: self.connection.run(path, body, call.cancellation, on_output))
+            self._catalogs.notice_revision(answer.revision)
+            trip.take(answer.writes)
+            briefing = answer.briefing or Briefing("")
+            outcomes = [it for it in (answer.outcome, *briefing.outcomes) if it]
+            for outcome in outcomes:
+                trip.check(outcome, answer.writes)
+            if not answer.cancelled and (told := answer.executed or (outcomes and outcomes[-1])):
+                told.notices += trip.report()
         if answer.cancelled or call.cancellation.requested:
             raise Cancelled(answer.outcome) if call.cancellation.requested else self._stopped()
         if answer.problem:
@@ -101,21 +111,27 @@ class RemoteService:
             trip = self._visitor.begin(call, body)
             trip.offer_transcripts({key: event.payload.get(key) for key in TRANSCRIPT_FIELDS})
             answer = self._run(trip, "/api/fire", body, call)
-            outcome = self._needed(answer.outcome)
-            if PAUSED not in outcome.notices and not self._is_paused():
-                self._needs.report(call, event, outcome, partial(trip.lacks, writes=answer.writes))
+            return self._completed(self._needed(answer.outcome), call, event, trip)
         except Cancelled:
             raise
         except SandboxerError as error:
             return self._unanswered(event, error)
+
+    def _completed(self, outcome: Outcome, call: Call, event: Event, trip: Trip) -> Outcome:
+        """With what only this machine can tell: which hooks and scripts have stayed here."""
+        if PAUSED not in outcome.notices and not self._is_paused():
+            self._needs.report(call, event, outcome, trip.lacks)
         with suppress(SandboxerError):
             outcome.notices += self._catalogs.left_behind(call, event)
         return outcome
 
     def replay(self, call: Call, run_id: str) -> Outcome:
-        body = wire.Visit()
-        answer = self._run(self._visitor.begin(call, body), f"{_run_path(run_id)}/replay", body, call)
-        return self._needed(answer.outcome)
+        path, folder, body = _run_path(run_id), str(call.project or NO_PROJECT), wire.Visit()
+        kept = replayed(self.connection.get(f"{path}/event", KeptEvent), folder)
+        event = make_event(kept.name, kept.payload, cwd=folder, agent=kept.agent, native=kept.native)
+        trip = self._visitor.begin(call, body)
+        answer = self._run(trip, f"{path}/replay", body, call)
+        return self._completed(self._needed(answer.outcome), call, event, trip)
 
     def before_request(
         self,
@@ -139,12 +155,30 @@ class RemoteService:
             trip.content = lambda: pydantic_core.to_jsonable_python(
                 outline.content or {}, exclude_none=True, bytes_mode="base64", fallback=repr
             )
-            return self._needed(self._run(trip, "/api/briefings", body, call).briefing)
+            briefing = self._needed(self._run(trip, "/api/briefings", body, call).briefing)
+            for outcome in briefing.outcomes:
+                self._complete_once(outcome, call, session_id, trip)
+            return briefing
         except Cancelled:
             raise
         except SandboxerError as error:
             outcome = self._unanswered(make_event("PreSend", None, cwd="/"), error)
             return Briefing("", outcomes=[outcome], blocked=outcome if outcome.decision == "block" else None)
+
+    def _complete_once(self, outcome: Outcome, call: Call, session_id: str, trip: Trip) -> None:
+        """A conversation makes many requests, and is told of each cause with the first."""
+        ours = Outcome(event=outcome.event, notices=[PAUSED] * (PAUSED in outcome.notices))
+        for fields in _REQUEST_EVENTS.get(outcome.event, ()):
+            payload = {**fields, "session_id": session_id}
+            self._completed(
+                ours, call, make_event(outcome.event, payload, cwd=call.site.shown or NO_PROJECT), trip
+            )
+        if len(self._told) > _MOST_TOLD:
+            self._told.clear()
+        for notice in ours.notices:
+            if notice != PAUSED and (cause := (call.project, session_id, notice)) not in self._told:
+                self._told.add(cause)
+                outcome.notices.append(notice)
 
     def catalog(self, call: Call, agent: str | None = None) -> Catalog:
         try:
@@ -214,7 +248,8 @@ class RemoteService:
             raise InputError("An administrator has paused everyone's hooks.", "sandboxer resume --everyone")
 
     def _ask(self, call: Call, path: str, body: wire.Visit, kind: type[_Reply]) -> _Reply:
-        return self._visitor.begin(call, body).go(lambda: self.connection.send("POST", path, body, kind))
+        with self._visitor.begin(call, body) as trip:
+            return trip.go(lambda: self.connection.send("POST", path, body, kind))
 
     def policy(self, call: Call, source: str) -> PolicyView:
         return self._ask(call, "/api/policy", wire.PolicyRequest(source=source), PolicyView)

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from sandboxer.dispatch import Call
 from sandboxer.documents import read_toml
@@ -33,7 +33,7 @@ from sandboxer.team.wire import (
     encoded,
     ends,
 )
-from sandboxer.text import size
+from sandboxer.text import printable, size
 from sandboxer.workspace import git, gitconfig
 from sandboxer.workspace.paths import Stamp, probe, relative, split
 
@@ -81,6 +81,14 @@ def _read_ceiling(path: Path, stamp: Stamp) -> Ceiling:
     return validate(Ceiling, read_toml(path), str(path)) if stamp else Ceiling()
 
 
+def _listed(reasons: Mapping[str, str]) -> str:
+    """The first few files, each with its reason if it has one."""
+    files = reasons.keys() - {split(path)[0] for path in reasons}
+    paths = sorted(path for path in files if not _is_git_diary(path))
+    listed = "; ".join(f"{path!r} ({reasons[path]})" if reasons[path] else repr(path) for path in paths[:5])
+    return f"{listed}, and {len(paths) - 5:,} more" if len(paths) > 5 else listed
+
+
 class Visitor:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -123,9 +131,20 @@ class Trip:
         self._ceiling = own_ceiling(call.settings)
         self._transcripts: dict[str, str] = {}
         self._refused: dict[str, str] = {}
+        """The writes that came, and were not made."""
+        self._overruled: dict[str, str] = {}
+        self._installed: tuple[str, ...] = ()
         self._differing: list[str] = []
         self.notices: list[Notice] = []
         self.content: Callable[[], object] = dict
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """The server tells of a loss once, so it is passed on even where no outcome carries it."""
+        for notice in self.report():
+            self._call.settings.progress(printable(notice.text))
 
     def offer_transcripts(self, paths: Mapping[str, object]) -> None:
         for key, path in paths.items():
@@ -191,26 +210,32 @@ class Trip:
         )
 
     def take(self, writes: Writes) -> None:
-        self._refused |= dict.fromkeys(map(decoded, writes.overruled), "conflict: you changed it meanwhile")
+        self._installed = writes.terms[PROJECT].installed if PROJECT in writes.terms else ()
+        losses = writes.losses
+        self._overruled |= dict.fromkeys(map(decoded, losses.overruled), "conflict: you changed it meanwhile")
+        if lost := _listed(dict.fromkeys(map(decoded, losses.lost), "")):
+            text = f"Changes of `async` hooks were lost with the server's copy of the workspace: {lost}."
+            self.notices.append(Notice(source="sandboxer", text=text))
+        for source, event in losses.unfinished:
+            text = f"An `async` {event} hook did not finish: the server stopped it. Its work is lost."
+            self.notices.append(Notice(source=source, text=text))
         if self._sender and writes.edits:
             granted = self._ceiling.writable(tuple(path for it in writes.terms.values() for path in it.write))
             self._refused |= self._sender.take_writes(writes.edits, granted, self._call.settings)
 
-    def lacks(self, file: str, writes: Writes) -> bool:
+    def lacks(self, file: str) -> bool:
         """Whether a file of the project's hooks has stayed here, and no set-up puts one in its place."""
-        installed = writes.terms[PROJECT].installed if PROJECT in writes.terms else ()
-        if any(Path(file).is_relative_to(f"{self._call.project}/{folder}") for folder in installed):
+        if any(Path(file).is_relative_to(f"{self._call.project}/{folder}") for folder in self._installed):
             return False
         return bool(self._sender and self._sender.lacks(file))
 
     def report(self) -> list[Notice]:
-        """All that the user should hear of this trip."""
-        files = self._refused.keys() - {split(path)[0] for path in self._refused}
-        paths = sorted(path for path in files if not _is_git_diary(path))
-        listed = "; ".join(f"{path!r} ({self._refused[path]})" for path in paths[:5])
-        more = f", and {len(paths) - 5:,} more" if len(paths) > 5 else ""
-        refusals = [Notice(source="sandboxer", text=f"Hooks' changes were not kept here: {listed}{more}.")]
-        return list(dict.fromkeys(self.notices + refusals * bool(paths)))
+        """All that the user has yet to hear of this trip."""
+        listed = _listed(self._overruled | self._refused)
+        refusals = [Notice(source="sandboxer", text=f"Hooks' changes were not kept here: {listed}.")]
+        notices = list(dict.fromkeys(self.notices + refusals * bool(listed)))
+        self.notices, self._overruled, self._refused = [], {}, {}
+        return notices
 
     def check(self, outcome: Outcome, writes: Writes) -> None:
         """The answer filter, once more, and the runs' lists of files as they are true of this machine."""
@@ -224,8 +249,11 @@ class Trip:
             outcome.reason = None
         for part in parts:
             setattr(outcome, part, getattr(reply, part))
-        for run in outcome.runs if self._refused else ():
-            run.refused += [
-                Refusal(path=it, reason=self._refused[it]) for it in run.changed if it in self._refused
-            ]
-            run.changed = [path for path in run.changed if path not in self._refused]
+        if not (self._refused or self._overruled):
+            return
+        # What gave way may have been an earlier hook's write to the same file.
+        arrived = {decoded(edit.path) for edit in writes.edits}
+        refused = {path: why for path, why in self._overruled.items() if path not in arrived} | self._refused
+        for run in outcome.runs:
+            run.refused += [Refusal(path=it, reason=refused[it]) for it in run.changed if it in refused]
+            run.changed = [path for path in run.changed if path not in refused]

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from sandboxer.errors import InputError, SandboxError
 from sandboxer.server.errors import Refusal
+from sandboxer.server.ledger import Ledger, Owed
 from sandboxer.team.listing import Listing
 from sandboxer.team.parcel import Parcel
-from sandboxer.team.wire import Edit, encoded
+from sandboxer.team.wire import Edit, Losses, Writes, encoded
 from sandboxer.text import size
 from sandboxer.workspace import sync
 from sandboxer.workspace.links import stays_inside
@@ -55,7 +56,7 @@ class _Tree(CopyTree):
 
 
 class Mirror:
-    def __init__(self, folder: Path, most_bytes: int) -> None:
+    def __init__(self, folder: Path, most_bytes: int, ledger: Ledger) -> None:
         self.folder, self.top = folder, folder / "tree"
         self._most_bytes = most_bytes
         self._lock = threading.Lock()
@@ -64,7 +65,11 @@ class Mirror:
         """What the member has sent, or been told of."""
         self._written: dict[str, Entry | None] = {}
         """Where the copy differs from that."""
-        self._overruled: set[str] = set()
+        self._ledger = ledger
+        self._running: dict[str, tuple[str, str]] = {}
+        self._losses = ledger.owed.losses.model_copy(deep=True)
+        self._losses.unfinished += ledger.owed.running.values()
+        self._closed = False
 
     def _catch_up(self) -> _Tree:
         if self._tree:
@@ -80,7 +85,38 @@ class Mirror:
         self._tree = _Tree(str(self.top), self._staging, self._most_bytes + sync.MOST_BYTES_OUT)
         for path, _, new in self._tree.changes():
             self._agreed.put(path, new)
+        self._recover(self._ledger.owed.edits)
         return self._tree
+
+    def _recover(self, edits: list[Edit]) -> None:
+        """Only what the ledger vouches for counts as a hook's work: a damaged copy must not pass for it.
+
+        It is all or nothing, since half of a move would cost the member a file.
+        """
+        changes = list(map(Edit.change, edits))
+        if self._agreed and all(same(self._agreed.get(path), new) for path, _, new in changes):
+            for path, old, new in changes:
+                self._agreed.put(path, old)
+                self._written[path] = new
+        else:
+            self._losses.lost += [edit.path for edit in edits]
+
+    def _save(self) -> None:
+        edits = list(map(Edit.of, self._uncollected()))
+        self._ledger.keep(Owed(edits=edits, running=self._running, losses=self._losses))
+
+    def expect_late(self, run_id: str, source: str, event: str) -> None:
+        """An `async` hook has started, which may end when no request is there to take its writes."""
+        with self._lock:
+            self._running[run_id] = source, event
+            self._save()
+
+    def keep_late(self, run_id: str, *, finished: bool) -> None:
+        with self._lock:
+            if (hook := self._running.pop(run_id, None)) and not self._closed:
+                self._losses.unfinished += [] if finished else [hook]
+                self._catch_up()
+                self._save()
 
     def _note(self, path: str, entry: Entry | None) -> None:
         if same(entry, self._agreed.get(path)):
@@ -103,6 +139,8 @@ class Mirror:
                 wanted = [it for it in wanted if not same(self._agreed.get(it.path), it.new)]
                 self._check_room(wanted)
                 self._apply(tree, wanted, parcel)
+                if not self._ledger.is_empty:
+                    self._save()
             except OSError as error:
                 raise SandboxError(
                     f"The server's copy of the workspace can't be updated: {error.strerror}.",
@@ -125,7 +163,7 @@ class Mirror:
     def _apply(self, tree: _Tree, wanted: list[Change], parcel: Parcel) -> None:
         changes = [Change(path, self._held(path), new) for path, _, new in wanted]
         lost = (it for it in changes if it.path in self._written and not same(it.old, it.new))
-        self._overruled.update(it.path for it in lost if not is_kind(it.old, "folder"))
+        self._losses.overruled += [encoded(it.path) for it in lost if not is_kind(it.old, "folder")]
         for step in sync.steps([change for change in changes if not same(change.old, change.new)]):
             # What was not taken shows in the digest.
             with suppress(Stale):
@@ -139,24 +177,26 @@ class Mirror:
         if path in self._written:
             self._agreed.put(path, self._written.pop(path))
 
-    def hand_over(self) -> list[Edit]:
-        """What hooks have written since the last call. A new folder waits until it holds something."""
+    def _uncollected(self) -> list[Change]:
+        """A new folder waits until it holds something."""
+        added = (path for path in self._written if path not in self._agreed)
+        bare = {path for path in added if is_kind(self._written[path], "folder")}
+        paths = self._written.keys() - bare
+        paths |= bare.intersection(step for path in paths for step in lineage(path))
+        return [Change(path, self._agreed.get(path), self._written[path]) for path in sorted(paths)]
+
+    def hand_over(self) -> Writes:
+        """What hooks have written since the last call, and what of it is lost."""
         with self._lock:
             self._catch_up()
-            added = (path for path in self._written if path not in self._agreed)
-            bare = {path for path in added if is_kind(self._written[path], "folder")}
-            paths = self._written.keys() - bare
-            paths |= bare.intersection(step for path in paths for step in lineage(path))
-            changes = [Change(path, self._agreed.get(path), self._written[path]) for path in sorted(paths)]
-            for path in paths:
-                self._agree(path)
-            return [Edit.of(change, self._data(change)) for change in changes]
-
-    def take_overruled(self) -> list[str]:
-        """Where a hook's write has given way to the member's since the last call, percent-encoded."""
-        with self._lock:
-            paths, self._overruled = self._overruled, set()
-        return sorted(map(encoded, paths))
+            changes = self._uncollected()
+            edits = [Edit.of(change, self._data(change)) for change in changes]
+            for change in changes:
+                self._agree(change.path)
+            losses, self._losses = self._losses, Losses()
+            if not self._ledger.is_empty:
+                self._save()
+            return Writes(edits=edits, losses=losses)
 
     def with_data(self, edits: list[Edit]) -> list[Edit]:
         """For an answer that is given again."""
@@ -177,6 +217,8 @@ class Mirror:
 
     def close(self) -> None:
         with self._lock:
+            self._closed = True
             if self._tree:
+                self._save()
                 self._tree.close()
                 self._staging.close()

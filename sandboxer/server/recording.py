@@ -13,6 +13,7 @@ from sandboxer.dispatch.result import Result
 from sandboxer.errors import StoreError
 from sandboxer.events import Event
 from sandboxer.server.metrics import Metrics
+from sandboxer.server.mirror import Mirror
 from sandboxer.sites import Site
 from sandboxer.store.history import History, KeptEvent, TeamRun
 from sandboxer.store.runs import KEPT_OUTPUT, new_run_id, storable
@@ -107,19 +108,26 @@ class Board:
 class Recorder:
     """The `Observer` of one request."""
 
-    def __init__(self, board: Board, site: Site, share: bool, secrets: list[str]) -> None:
-        self.site = site
+    def __init__(
+        self, board: Board, site: Site, mirror: Mirror | None, share: bool, secrets: list[str]
+    ) -> None:
+        self.site, self._mirror = site, mirror
         self._board, self._share, self._secrets = board, share, secrets
         self._lock = threading.Lock()
         self._kept: list[tuple[Event, str]] = []
 
     def started(self, result: Result, event: Event, secrets: list[str]) -> Callable[[int, bytes], None]:
         result.id = result.id or new_run_id()
+        if self._mirror and result.hook.background:
+            self._mirror.expect_late(result.id, result.source.name, event.name)
         running = self._board.running[result.id] = _Running(self, result, event, secrets)
         return running.take
 
     def ended(self, result: Result, event: Event) -> None:
         assert result.run
+        if self._mirror and result.hook.background:
+            cancelled = (result.run.detail or "").endswith("was cancelled.")
+            self._mirror.keep_late(result.run.id, finished=not cancelled)
         self._board.running.pop(result.id or "", None)
         self._board.metrics.count_run(event.name, result.run)
         # The hook's answer must not be lost with the database. A run with no owner is for administrators.

@@ -12,13 +12,16 @@ _KEPT_SECONDS = 86400
 _lock = threading.Lock()
 
 
-def take(copy: Path, sent: Transcript) -> tuple[int, str] | None:
+def take(copy: Path, sent: Transcript | None) -> tuple[int, str] | None:
     """Returns the size and the ends of the copy, unless it is now current."""
     stamp = copy.with_suffix(".stamp")
     with _lock:
+        if not sent:  # The member no longer has it, or no longer offers it.
+            _remove(copy)
+            return None
         if not copy.exists():
             copy.parent.mkdir(parents=True, exist_ok=True)
-            _make_room(copy.parent)
+            _prune(copy.parent, _MOST_KEPT - 1)
             stamp.unlink(missing_ok=True)
         with open(copy, "a+b") as file:
             length = file.seek(0, os.SEEK_END)
@@ -32,9 +35,18 @@ def take(copy: Path, sent: Transcript) -> tuple[int, str] | None:
     return None
 
 
-def _make_room(folder: Path) -> None:
+def tidy(folder: Path) -> None:
+    with _lock:
+        _prune(folder, _MOST_KEPT)
+
+
+def _prune(folder: Path, most: int) -> None:
     copies = sorted(folder.glob("*.jsonl"), key=os.path.getmtime, reverse=True)
     for number, copy in enumerate(copies, 1):
-        if number >= _MOST_KEPT or time.time() - copy.stat().st_mtime > _KEPT_SECONDS:
-            copy.unlink()
-            copy.with_suffix(".stamp").unlink(missing_ok=True)
+        if number > most or time.time() - copy.stat().st_mtime > _KEPT_SECONDS:
+            _remove(copy)
+
+
+def _remove(copy: Path) -> None:
+    copy.unlink(missing_ok=True)
+    copy.with_suffix(".stamp").unlink(missing_ok=True)

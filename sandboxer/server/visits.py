@@ -1,11 +1,9 @@
 """From a member's request to a call of the dispatcher, and from its result to their answer."""
 
 import os
-import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 from sandboxer.cancellation import Cancellation
 from sandboxer.dispatch import Call
@@ -57,12 +55,14 @@ class Stay:
         return [value for value in self.visit.variables.values() if value]
 
     def writes(self) -> Writes:
-        edits = self.mirror.hand_over() if self.mirror else []
+        writes = self.mirror.hand_over() if self.mirror else Writes()
         # An `async` hook of any source may have written.
-        plans = {plan.source.name: plan for plan in (*(self._all_plans() if edits else ()), *self.plans)}
+        plans = {
+            plan.source.name: plan for plan in (*(self._all_plans() if writes.edits else ()), *self.plans)
+        }
         terms = {name: _terms_of(plan) for name, plan in plans.items()}
-        terms = {name: it for name, it in terms.items() if it.write or it.answers or it.installed}
-        return Writes(edits=edits, overruled=self.mirror.take_overruled() if self.mirror else [], terms=terms)
+        writes.terms = {name: it for name, it in terms.items() if it.write or it.answers or it.installed}
+        return writes
 
     def _all_plans(self) -> list[Plan]:
         dispatcher = self.team.dispatcher
@@ -98,12 +98,12 @@ class Stay:
                         (root / path).mkdir(parents=True)
 
     def take_transcripts(self, event: Event) -> None:
-        if not (self.mirror and any(plan.shares_transcript for plan in self.plans)):
+        if not any(plan.shares_transcript for plan in self.plans):
             return
         held = {}
         for key in TRANSCRIPT_FIELDS:
             sent, path = self.visit.transcripts.get(key), event.payload.get(key)
-            if sent and isinstance(path, str):
+            if path and isinstance(path, str):
                 held[key] = transcripts.take(members_copy(self.call.site, path), sent)
         if behind := {key: it for key, it in held.items() if it}:
             raise Incomplete(Missing(message=_AGAIN, transcripts=behind))
@@ -156,16 +156,20 @@ def staying(team: Team, token: Token, visit: Visit, cancellation: Cancellation) 
     check_project(token, visit.project)
     with ExitStack() as stack:
         stack.enter_context(team.quotas.turn(token.name, cancellation))
-        mirror, site = None, Site(None, visit.project or "", token.name)
+        mirror: Mirror | None = None
         if visit.workspace:
             if not visit.project:
                 raise InputError("A workspace needs the name of its project.")
-            mirror, site = stack.enter_context(team.workspaces.using(token.name, site.key, visit.workspace))
+            mirror, site = stack.enter_context(
+                team.workspaces.using(token.name, visit.project, visit.workspace)
+            )
             team.audit.register(site.key, token.name)
+        else:
+            site = team.workspaces.without_copy(token.name, visit.project or "")
         variables = {name: value for name, value in visit.variables.items() if value is not None}
         call = Call(site.root, replace(team.settings, offered=variables), cancellation, member_site=site)
         stay = Stay(team, visit, call, mirror, team.plugin_files.settle().revision)
-        call.observer = Recorder(team.board, site, visit.share, stay.secrets)
+        call.observer = Recorder(team.board, site, mirror, visit.share, stay.secrets)
         try:
             if mirror and visit.workspace and site.root:
                 if mirror.take(Parcel(visit.workspace.edits)) != visit.workspace.digest:
@@ -184,14 +188,3 @@ def given_again(team: Team, token: Token, visit: Visit, answer: Answer) -> Answe
         with team.workspaces.using(token.name, visit.project, visit.workspace) as (mirror, _):
             answer.writes.edits = mirror.with_data(answer.writes.edits)
     return answer
-
-
-def moved(value: Any, old: str | None, new: str) -> Any:
-    """A JSON value with the paths into one folder as paths into another."""
-    if isinstance(value, dict):
-        return {name: moved(item, old, new) for name, item in value.items()}
-    if isinstance(value, list):
-        return [moved(item, old, new) for item in value]
-    if old and isinstance(value, str):
-        return re.sub(rf"{re.escape(old)}(?![\w.-])", lambda _: new, value)
-    return value

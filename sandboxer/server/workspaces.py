@@ -7,14 +7,16 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from sandboxer.dispatch import Dispatcher
 from sandboxer.dispatch.project import private_folder
 from sandboxer.errors import InputError
+from sandboxer.server import transcripts
 from sandboxer.server.errors import Refusal
+from sandboxer.server.ledger import Ledger
 from sandboxer.server.mirror import Mirror
 from sandboxer.server.options import Options
 from sandboxer.sites import Site
@@ -27,6 +29,8 @@ _TAKEN = re.compile(
     r"/(sandboxer|proc|sys|dev|etc|s?bin|lib\w*|usr(/local)?/(s?bin|lib\w*|share|etc))(/.*)?|/(tmp|usr|usr/local)",
     re.DOTALL,
 )
+# A member who comes back after their copy has gone is still told what went with it.
+_LEDGER_SECONDS = 365 * 86400
 
 
 def _hashed(*parts: str) -> str:
@@ -45,6 +49,8 @@ class Workspaces:
     def __init__(self, dispatcher: Dispatcher, options: Options) -> None:
         self._dispatcher, self._options = dispatcher, options
         self._folder = dispatcher.store.home / "workspaces"
+        self._ledgers = dispatcher.store.home / "uncollected"
+        self._transcripts = dispatcher.store.home / "transcripts"
         self._lock = threading.Lock()
         self._open: dict[Path, _Open] = {}
 
@@ -64,17 +70,26 @@ class Workspaces:
             with self._lock:
                 held.users, held.last_used = held.users - 1, time.monotonic()
 
+    def without_copy(self, member: str, project: str) -> Site:
+        return Site(None, project, member, transcripts=str(self._transcripts / _hashed(member, project)))
+
+    def _ledger(self, folder: Path) -> Path:
+        return self._ledgers / f"{folder.parent.name}-{folder.name}.json"
+
     def _add(self, folder: Path, site: Site) -> _Open:
         others = [it for it in folder.parent.glob("*") if it != folder]
         if (excess := len(others) + 1 - self._options.member_workspaces) > 0:
             idle = [it for it in others if it not in self._open or not self._open[it].users]
             if len(idle) < excess:
                 raise Refusal(429, f"{site.owner} has {len(others)} workspaces in use, which is the quota.")
-            for oldest in sorted(idle, key=self._age)[-excess:]:
+            idle.sort(key=lambda it: (not self._ledger(it).exists(), self._age(it)))
+            for oldest in idle[-excess:]:
                 self._remove(oldest)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         (folder / "private").write_text(private_folder(self._dispatcher.store.home, site).name)
-        held = self._open[folder] = _Open(Mirror(folder, self._options.workspace_bytes), site)
+        self._ledgers.mkdir(mode=0o700, exist_ok=True)
+        mirror = Mirror(folder, self._options.workspace_bytes, Ledger(self._ledger(folder)))
+        held = self._open[folder] = _Open(mirror, site)
         return held
 
     def _age(self, folder: Path) -> float:
@@ -103,6 +118,14 @@ class Workspaces:
                         self._remove(folder)
                 elif not self._open[folder].users and self._age(folder) > 2 * self._dispatcher.idle_seconds:
                     self._close(folder)
+        for folder in self._transcripts.glob("*"):
+            transcripts.tidy(folder)
+        for ledger in self._ledgers.glob("*"):
+            with suppress(FileNotFoundError):
+                if time.time() - ledger.stat().st_mtime > max(
+                    _LEDGER_SECONDS, self._options.retention_seconds
+                ):
+                    ledger.unlink()
 
     def close(self) -> None:
         with self._lock:
@@ -126,4 +149,5 @@ def _site(folder: Path, member: str, project: str, workspace: Workspace) -> Site
             "Move the checkout.",
         )
     check_path(f"{top[1:]}/{inner}" if inner else top[1:])
-    return Site(folder / "tree" / inner, project, member, str(folder / "tree"), top, f"{folder.name}/{inner}")
+    tree, checkout = folder / "tree", f"{folder.name}/{inner}"
+    return Site(tree / inner, project, member, str(tree), top, checkout, str(folder / "transcripts"))

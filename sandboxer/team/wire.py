@@ -180,11 +180,21 @@ class Terms(Message):
     """The folders that its set-up command names, and fills on the server."""
 
 
+class Losses(Message):
+    """What hooks did on the server that will never reach the member. Paths are percent-encoded."""
+
+    overruled: list[str] = []
+    """Paths at which a hook's write gave way to the member's own edit."""
+    lost: list[str] = []
+    """Paths whose writes went with the server's copy."""
+    unfinished: list[tuple[str, str]] = []
+    """The source and event of each `async` hook that the server cut short."""
+
+
 class Writes(Message):
     edits: list[Edit] = []
     """What hooks have changed in the server's copy."""
-    overruled: list[str] = []
-    """Paths at which a hook's write gave way to the member's own edit."""
+    losses: Losses = Field(default_factory=Losses)
     terms: dict[str, Terms] = {}
 
 

@@ -4,7 +4,7 @@ import json
 import os
 import signal
 import subprocess
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import cached_property
 
 import pytest
@@ -14,9 +14,10 @@ from sandboxer import Sandboxer
 from sandboxer.settings import Settings
 from sandboxer.store import Store, server_url
 from sandboxer.store.tokens import Tokens
-from tests.support import SANDBOXER, Project
+from tests.support import SANDBOXER, Project, wait_until
 
 SERVERS_SECRET = "only-the-server-knows-this"
+SHOW_TRANSCRIPT = r"""cat "$(sed 's/.*"transcript_path":"\([^"]*\).*/\1/')" """
 
 
 class Server:
@@ -55,6 +56,10 @@ class Server:
         self.process.stdout.close()
         return self.process.wait(40)
 
+    def restart(self, how=signal.SIGTERM):
+        self.stop(how)
+        self.start()
+
     def close(self):
         self.stop()
         assert "Traceback" not in self.log.read_text(), self.log.read_text()
@@ -87,7 +92,7 @@ class Member(Project):
     def __init__(self, folder, server, name, role, project, **variables):
         super().__init__(folder / "work" / "app")
         (folder / "home").mkdir()
-        self.name, self.token = name, server.token(name, role)
+        self.server, self.name, self.token = server, name, server.token(name, role)
         self.environ = {
             "HOME": str(folder / "home"),
             "SANDBOXER_HOME": str(folder / "state"),
@@ -114,6 +119,32 @@ class Member(Project):
 
     def json(self, *arguments):
         return json.loads(self.ok(*arguments, "--json"))
+
+    @contextmanager
+    def holding_hooks(self):
+        """A hook of `project` stays in `hold` until this ends. Gives a function that waits for one to."""
+        mark = f"sandboxes/*/project/home/held-{self.name}"
+
+        def held():
+            return wait_until(lambda: list(self.server.home.glob(mark)))
+
+        try:
+            yield held
+        finally:
+            for file in held():
+                file.unlink()
+
+    @property
+    def hold(self):
+        """A command that waits until `holding_hooks` ends."""
+        mark = f"~/held-{self.name}"
+        return f"touch {mark}; while [ -e {mark} ]; do sleep 0.02; done"
+
+    def leave_writes(self, command):
+        """Run an `async` hook, which writes only after its event has been answered."""
+        with self.holding_hooks():
+            (run,) = self.hook(f"{self.hold}; {command}", "Stop", **{"async": True}).runs
+        wait_until(lambda: any(it.id == run.id and it.changed for it in self.box.runs()))
 
     def git(self, *arguments, cwd=None):
         command = ["git", "-c", "user.name=T", "-c", "user.email=t@example.com", *map(str, arguments)]

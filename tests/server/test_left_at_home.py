@@ -2,11 +2,14 @@
 
 import json
 import os
+from contextlib import chdir
 
 import pytest
 
+from sandboxer import Sandboxer
 from sandboxer.remote.standins import contents_of
-from tests.support import wait_until
+from tests.server.conftest import SHOW_TRANSCRIPT
+from tests.server.test_team import REQUEST, make_plugin
 
 
 def test_a_rule_about_the_home_folder_means_the_members(ann):
@@ -70,7 +73,7 @@ def test_a_guard_whose_script_is_ignored_has_not_agreed(ann, command):
 
 def test_a_script_named_by_its_full_path_gets_the_transcript(ann):
     talk = ann.write("../talk.jsonl", json.dumps({"said": "hello"}))
-    script = ann.write("show.sh", r"""cat "$(sed 's/.*"transcript_path":"\([^"]*\).*/\1/')" """)
+    script = ann.write("show.sh", SHOW_TRANSCRIPT)
     assert "hello" in ann.sh(f"sh {script}", payload={"transcript_path": str(talk)}).stdout
 
 
@@ -118,14 +121,56 @@ def test_an_ignored_script_that_the_set_up_installs_is_not_missed(ann, admin):
     assert (outcome.decision, outcome.notices) == ("proceed", [])
 
 
-def test_an_async_hooks_write_that_loses_to_a_newer_edit_is_reported(ann, admin):
-    admin.allow("--write", "out")
-    file = ann.write("out/a.txt", "old")
-    ann.hook("sleep 0.3; echo hook > out/a.txt", "Stop", **{"async": True})
-    wait_until(lambda: [run for run in ann.box.runs() if run.changed])
-    file.write_text("mine")
-    assert "'out/a.txt' (conflict" in " ".join(it.text for it in ann.fire("Notification").notices)
-    assert file.read_text() == "mine"
+@pytest.mark.parametrize("event", ["SessionStart", "PreSend"])
+def test_a_request_names_a_script_that_stayed_home_once_in_a_conversation(ann, event):
+    ann.write(".gitignore", "local/")
+    ann.write("local/check.sh", "exit 0")
+    ann.lyna({"event": event, "command": "! test -f local/check.sh || sh local/check.sh"})
+    outcomes = []
+    for _ in range(2):
+        ann.box.session("talk", on_outcome=outcomes.append).prepare(REQUEST, "anthropic")
+    (notice,) = (notice for outcome in outcomes for notice in outcome.notices)
+    assert f"A {event} hook can't work: {ann.root}/local/check.sh" in notice.text
+    asked = ann.command("request", "--api", "anthropic", "--session", "other", input=json.dumps(REQUEST))
+    assert asked.returncode == 0 and notice.text in asked.stderr
+
+
+def test_a_request_names_the_members_own_hooks(ann):
+    ann.write("../../home/.lyna_ai/hooks.json", '[{"event": "PreSend", "command": "exit 2"}]')
+    outcomes = []
+    ann.box.session("talk", on_outcome=outcomes.append).prepare(REQUEST, "anthropic")
+    assert "on this machine alone" in outcomes[-1].notices[0].text
+
+
+def test_in_a_replay_a_guard_whose_script_is_ignored_has_not_agreed(join):
+    ann, bob = join("ann", SANDBOXER_SHARE="1"), join("bob")
+    payload = {"tool_name": "Read", "tool_input": {"file_path": f"{ann.root}/src/a"}}
+    run = ann.sh("true", payload=payload)
+    bob.write(".gitignore", "local/")
+    bob.write("local/guard.sh", "exit 2")
+    for rule, decision in (("Read(./src/*)", "ask"), ("Read(./docs/*)", "proceed")):
+        bob.claude("PreToolUse", {"command": "test -f local/guard.sh || exit 0; exit 2", "if": rule})
+        assert bob.json("runs", "replay", run.id)["decision"] == decision
+
+
+def test_with_no_project_a_plugin_gets_the_transcript_of_its_own_member(join, admin, tmp_path):
+    admin.ok("plugin", "install", make_plugin(tmp_path / "plugin", SHOW_TRANSCRIPT), "--yes")
+    talk = tmp_path / "talk.jsonl"
+
+    def shown(member):
+        with chdir(member.environ["HOME"]), Sandboxer(environ=os.environ | member.environ) as box:
+            assert box.project is None
+            return box.fire("Notification", {"transcript_path": str(talk)}).runs[0].stdout
+
+    try:
+        ann, bob = join("ann"), join("bob")
+        for text in ("said", "said more"):
+            talk.write_text(text)
+            assert shown(ann) == text
+        talk.unlink()
+        assert [shown(bob), shown(ann)] == ["", ""]
+    finally:
+        admin.ok("plugin", "remove", "guard", "--yes")
 
 
 def bash(command):

@@ -24,11 +24,12 @@ from sandboxer.server.errors import Incomplete, shutting_down
 from sandboxer.server.once import Attempt
 from sandboxer.server.routes.runs import kept_event
 from sandboxer.server.team import Team
-from sandboxer.server.visits import Stay, check_project, given_again, moved, staying
+from sandboxer.server.visits import Stay, check_project, given_again, staying
 from sandboxer.sources.source import DIALECT_ORDER, PROJECT
 from sandboxer.store.history import KeptEvent
 from sandboxer.store.tokens import Token
 from sandboxer.team.parcel import Parcel
+from sandboxer.team.replays import replayed
 from sandboxer.team.wire import (
     PATIENCE_SECONDS,
     Answer,
@@ -111,10 +112,7 @@ async def replay(team: TheTeam, token: Member, run_id: str, body: Visit, key: Ke
     kept = await run_in_threadpool(kept_event, team, token, run_id)
 
     def prepare(stay: Stay) -> Callable[[], Answer]:
-        payload, native = moved([kept.payload, kept.native], kept.folder, stay.call.site.shown or NO_PROJECT)
-        payload |= {field: "" for field in payload if field.endswith("transcript_path")}
-        payload["session_id"] = f"replay-{os.urandom(4).hex()}"
-        event = _event(stay, kept.model_copy(update={"payload": payload, "native": native}))
+        event = _event(stay, replayed(kept, stay.call.site.shown or NO_PROJECT))
         return lambda: Answer(outcome=team.dispatcher.fire(stay.call, event))
 
     return await team.once.response(_start(team, token, key, body, prepare))

@@ -29,13 +29,14 @@ from sandboxer.server.errors import Refusal
 from sandboxer.server.plugin_files import name_of
 from sandboxer.server.routes.policy import grants
 from sandboxer.server.team import Team
-from sandboxer.server.visits import moved, staying
+from sandboxer.server.visits import staying
 from sandboxer.service.views import GrantView
 from sandboxer.sites import Site
 from sandboxer.store import switches
 from sandboxer.store.plugins import PluginRow
 from sandboxer.store.tokens import Token
 from sandboxer.team.archives import archive_name, pack, restore
+from sandboxer.team.replays import moved
 from sandboxer.team.wire import (
     HIDDEN,
     Configuration,
