@@ -43,19 +43,14 @@ def test_replicas_share_plugins_conversations_and_requests(database_url, new_ser
 def test_a_drain_answers_what_is_under_way_and_a_restart_loses_nothing(new_server, join):
     server = new_server().ready()
     ann = join("ann", server=server)
-    ann.claude("PreToolUse", "sleep 1.5; echo done")
-    with ThreadPoolExecutor(1) as threads:
+    ann.claude("PreToolUse", f"{ann.hold}; echo done")
+    with ThreadPoolExecutor(1) as threads, ann.holding_hooks() as held:
         running = threads.submit(ann.fire, "PreToolUse")
-        wait_until(ann.box.runs)
+        held()
         server.process.terminate()
         wait_until(lambda: server.ask("GET", "/healthz").status == 503)
-        assert (
-            server.ask(
-                "POST", "/api/fire", ann.token, {"event": "Stop"}, {"Idempotency-Key": "a-new-key"}
-            ).status
-            == 503
-        )
-        assert running.result().runs[0].stdout == "done\n"
+        new = server.ask("POST", "/api/fire", ann.token, {"event": "Stop"}, {"Idempotency-Key": "a-new-key"})
+    assert (new.status, running.result().runs[0].stdout) == (503, "done\n")
     assert server.process.wait(20) == 0
     down = ann.fire("PreToolUse")
     assert down.decision == "block" and "does not answer" in down.reason
@@ -89,7 +84,7 @@ def test_a_cancelled_event_ends_its_hooks_on_the_server(ann):
             firing = asyncio.create_task(box.fire("Stop"))
             await asyncio.to_thread(wait_until, ann.box.runs)
             firing.cancel()
-            await asyncio.to_thread(wait_until, lambda: ann.box.runs()[0].status != "running")
+            await asyncio.to_thread(wait_until, lambda: any(it.status != "running" for it in ann.box.runs()))
 
     asyncio.run(give_up())
     assert "cancelled" in ann.box.runs()[0].detail
@@ -103,11 +98,11 @@ def small(new_server):
 
 def test_quotas_hold_one_member_and_spare_the_rest(small, join):
     ann, bob = join("ann", server=small), join("bob", server=small)
-    ann.claude("PreToolUse", "sleep 0.7")
+    ann.claude("PreToolUse", f"[ -e ~/once ] && exit; touch ~/once; {ann.hold}")
     assert ann.fire("Stop").notices == [] and bob.sh("true").status == "ok"
-    with ThreadPoolExecutor(8) as threads:
+    with ThreadPoolExecutor(8) as threads, ann.holding_hooks():
         flood = [threads.submit(ann.fire, "PreToolUse") for _ in range(8)]
-        wait_until(lambda: any(future.done() for future in flood))
+        wait_until(lambda: sum(future.done() for future in flood) == 3)
         assert bob.sh("true").status == "ok" and not all(future.done() for future in flood)
     refused = [it.result().reason for it in flood if it.result().decision == "block"]
     assert len(refused) == 3 and "quota" in refused[0]
@@ -122,7 +117,7 @@ def test_quotas_hold_one_member_and_spare_the_rest(small, join):
 
 
 def test_runs_and_payloads_go_after_the_retention(new_server, join):
-    server = new_server(SANDBOXER_RETENTION_DAYS="0.00001").ready()
+    server = new_server().ready()
     ann = join("ann", server=server)
     ann.sh("true")
     with server.store() as store:
@@ -134,6 +129,8 @@ def test_runs_and_payloads_go_after_the_retention(new_server, join):
             ]
 
         assert rows() == [1, 1, 1]
+        server.environ["SANDBOXER_RETENTION_DAYS"] = "0.00001"
+        server.restart()
         wait_until(lambda: rows() == [0, 0, 0])
 
 

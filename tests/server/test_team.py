@@ -113,12 +113,14 @@ def test_a_members_local_hooks_are_not_quoted_to_others(join):
 
 
 def test_output_shows_while_the_hook_runs(team, ann):
-    ann.claude("Stop", "echo early; sleep 1.5; echo late")
-    with ThreadPoolExecutor(1) as threads:
+    ann.claude("Stop", f"echo early; {ann.hold}; echo late")
+    with ThreadPoolExecutor(1) as threads, ann.holding_hooks():
         threads.submit(ann.fire, "Stop")
-        (live,) = wait_until(ann.box.runs)
-        feed = team.ask("GET", f"/api/runs/{live.id}/feed", ann.token).data.decode()
-    states = [json.loads(line[6:]) for line in feed.splitlines() if line.startswith("data: ")]
+        (live,) = wait_until(lambda: [run for run in ann.box.runs() if run.stdout])
+        feed = team.ask("GET", f"/api/runs/{live.id}/feed", ann.token, preload_content=False).stream()
+        lines = next(feed)
+    lines += b"".join(feed)
+    states = [json.loads(line[6:]) for line in lines.splitlines() if line.startswith(b"data: ")]
     assert (states[0]["status"], states[0]["stdout"]) == ("running", "early\n")
     assert (states[-1]["status"], states[-1]["stdout"]) == ("ok", "early\nlate\n")
 

@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from sandboxer import Sandboxer
+from tests.server.conftest import SHOW_TRANSCRIPT
 from tests.support import SANDBOXER
 
 FILES = "find . -path ./.git -prune -o ! -type d -print | sort"
@@ -169,13 +170,12 @@ def test_granted_writes_come_back_and_protected_ones_do_not(ann, admin):
 def test_a_write_never_goes_over_a_newer_local_edit(ann, admin):
     admin.allow("--write", "src")
     ann.write("src/a.txt", "old")
-    ann.claude("Stop", "echo started; sleep 1; echo hook > src/a.txt")
-    with ThreadPoolExecutor(1) as threads:
+    ann.claude("Stop", f"{ann.hold}; echo hook > src/a.txt")
+    with ThreadPoolExecutor(1) as threads, ann.holding_hooks() as held:
         running = threads.submit(ann.fire, "Stop")
-        while not ann.box.runs():
-            time.sleep(0.05)
+        held()
         ann.write("src/a.txt", "mine")
-        outcome = running.result()
+    outcome = running.result()
     assert outcome.runs[0].changed == [] and "conflict" in outcome.runs[0].refused[0].reason
     assert "not kept here" in outcome.notices[0].text
     assert (ann.root / "src/a.txt").read_text() == ann.sh("cat src/a.txt").stdout == "mine"
@@ -206,10 +206,9 @@ def test_a_transcript_travels_only_for_a_hook_that_reads_it(ann, team):
     payload = {"transcript_path": str(transcript)}
     assert ann.sh("true", payload=payload).status == "ok"
     assert marker.encode() not in team.stored_bytes()
-    show = r"""cat "$(sed 's/.*"transcript_path":"\([^"]*\).*/\1/')" """
     for text in (marker, f"{marker} and more", "rewritten"):
         transcript.write_text(text)
-        assert ann.sh(show, payload=payload).stdout == text
+        assert ann.sh(SHOW_TRANSCRIPT, payload=payload).stdout == text
 
 
 def test_writes_of_overlapping_events_all_arrive(ann, admin):

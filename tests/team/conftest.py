@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tempfile
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -42,14 +43,17 @@ class Deployment:
     def token(self, name, role):
         return self.compose("exec", "server", "sandboxer", "token", "create", name, "--role", role).strip()
 
+    def get(self, path, token=""):
+        request = urllib.request.Request(URL + path, headers={"Authorization": f"Bearer {token}"})
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+            return response.read().decode()
+
     def wait(self):
         def healthy():
-            try:
-                return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{URL}/healthz")
-            except OSError:
-                return None
+            with suppress(OSError):
+                return self.get("/healthz")
 
-        wait_until(healthy, 60).close()
+        wait_until(healthy, 60)
 
 
 class Member(Project):

@@ -31,6 +31,10 @@ def in_server(deployment, script):
     return deployment.compose("exec", "server", "sh", "-c", script).strip()
 
 
+def slow_hooks_home(deployment):
+    return wait_until(lambda: in_server(deployment, 'find "$SANDBOXER_HOME" -name slow -printf %h'), 60)
+
+
 def test_two_members_run_on_their_own_edits_see_each_others_runs_and_replay_one(member):
     ann, bob = checkout(member, "ann", "free"), checkout(member, "bob", "9 euros")
     blocked, passed = ann.ask(*FIRE, code=2), bob.ask(*FIRE)
@@ -71,22 +75,40 @@ def test_nothing_is_lost_in_a_restart(deployment, member, restart):
         wait_until(lambda: not old & sandboxes())
 
 
+def test_an_async_hooks_write_outlasts_the_server(deployment, member):
+    ann = member("ann")
+    admin = ann.environ | {"SANDBOXER_TOKEN": deployment.token("ops", "admin")}
+    assert ann.cli("allow", "project", "--write", "out", "--yes", env=admin).returncode == 0
+    ann.claude("Stop", {"command": f"({SLOW}) >out/late", "async": True})
+    (run,) = ann.ask("fire", "Stop")["runs"]
+    in_server(deployment, f"touch {slow_hooks_home(deployment)}/go")
+    wait_until(lambda: any(it["id"] == run["id"] and it["changed"] for it in ann.ask("runs")))
+    deployment.compose("kill", "server")
+    deployment.compose("start", "server")
+    deployment.wait()
+    assert not (ann.root / "out/late").exists()
+    assert ann.ask(*FIRE)["notices"] == [] and (ann.root / "out/late").read_text() == "ran\n"
+
+
 def test_a_run_that_ends_while_the_database_is_away_is_answered_and_logged(deployment, member):
     ann = member("ann")
-    ann.claude("PreToolUse", {"command": SLOW, "timeout": 150})
+    ann.claude("PreToolUse", {"command": SLOW, "timeout": 120})
     with ThreadPoolExecutor() as threads:
         firing = threads.submit(ann.ask, *FIRE)
-        home = wait_until(lambda: in_server(deployment, 'find "$SANDBOXER_HOME" -name slow -printf %h'))
+        home = slow_hooks_home(deployment)
+        asked_again_at = time.monotonic() + PATIENCE_SECONDS
         deployment.compose("stop", "database")
         try:
             assert "PostgreSQL database" in ann.ask(*FIRE, code=2)["reason"]
-            time.sleep(PATIENCE_SECONDS)  # So that the client has to ask for its answer again.
+            # No condition shows this while the database is away. The metrics confirm it below.
+            time.sleep(max(0, asked_again_at - time.monotonic()))
             in_server(deployment, f"touch {home}/go")
             (run,) = firing.result()["runs"]
         finally:
             deployment.compose("start", "database")
     deployment.wait()
     assert (run["status"], run["stdout"]) == ("ok", "ran\n")
+    assert 'route="fire",status="202"' in deployment.get("/metrics", ann.environ["SANDBOXER_TOKEN"])
     wait_until(lambda: [(it["id"], it["owner"]) for it in ann.ask("runs")[:1]] == [(run["id"], "ann")])
 
 
