@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from sandboxer.runner.loop import Loop
+    from sandboxer.runner.parking import Command
     from sandboxer.runner.processes import Process
 
 # Output waits this long for the exit, so that a quick hook wakes the host only once.
@@ -29,10 +30,11 @@ class Job:
         done: Callable[[Job], None],
         number: int,
         request: dict[str, Any],
+        command: Command,
         process: Process,
     ) -> None:
         self._loop, self._send, self._done = loop, send, done
-        self.number, self.request, self.process = number, request, process
+        self.number, self.request, self.command, self.process = number, request, command, process
         self.ending = "exited"
         self.code: int | None = None
         self.was_parked = self.answered_early = False
@@ -107,11 +109,12 @@ class Job:
 
     def exited(self, code: int) -> None:
         self.code = code
-        self._loop.forget(self._time_out)
-        self._loop.after(_LINGER_SECONDS, self._finish)
+        self.process.let_output_end()
         for output in self._outputs:
             output.read()
-        self._finish_if_quiet()
+        if not self._over:
+            self._loop.forget(self._time_out)
+            self._loop.after(_LINGER_SECONDS, self._finish)
 
     def _finish_if_quiet(self) -> None:
         if self.code is not None and all(output.closed for output in self._outputs):
@@ -132,6 +135,7 @@ class Job:
             return
         self._over = True
         self._loop.forget(self._time_out, self._finish, self._flush)
+        self.process.let_output_end()
         self._close_input()
         self._close_control()
         self._flush()

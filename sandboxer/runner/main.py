@@ -23,8 +23,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from sandboxer.runner.parking import Command
-
 _PR_SET_DUMPABLE = 4
 _WATCH_SECONDS = 0.02
 _LARGEST_REQUEST = 2**24
@@ -89,19 +87,17 @@ class Runner:
             elif job := self._jobs.get(channel):
                 job.feed(body) if kind == frames.STDIN else job.cut_short("cancelled")
 
-    def _command(self, request: dict[str, Any]) -> Command:
-        return request["argv"], tuple({**self._env, **request["env"]}.items()), request["cwd"]
-
     def _start(self, number: int, request: dict[str, Any]) -> None:
+        command = request["argv"], tuple({**self._env, **request["env"]}.items()), request["cwd"]
         try:
             if request["env_file"]:
                 os.close(os.open(request["env_file"], os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-            process, was_parked = self._parking.start(self._command(request))
+            process, was_parked = self._parking.start(command)
         except (OSError, ValueError) as error:
             code = getattr(error, "errno", None) or errno.EINVAL
             self._report(number, code, "not_started")
             return
-        job = Job(self._loop, self._send, self._finish, number, request, process)
+        job = Job(self._loop, self._send, self._finish, number, request, command, process)
         job.was_parked, job.alone = was_parked, not self._jobs
         job.hits_before = (self._limits.oom_kills.update(), self._limits.refused_forks.update())
         for other in self._jobs.values():
@@ -129,7 +125,7 @@ class Runner:
         if path := job.request["env_file"]:
             self._send(frames.ENV_FILE, job.number, _take_file(path))
         elif ending == "exited":
-            self._parking.expect(self._command(job.request))
+            self._parking.expect(job.command)
         if not self._jobs:
             self._parking.hooks_are_gone()
             if not self._background:

@@ -182,10 +182,11 @@ class Parking:
                 self._words.clear()
             through_shell = len(argv) == 3 and argv[0] in _SHELLS and argv[1] == "-c"
             self._words[command] = shell_words(argv[2], dict(env)) if through_shell else argv
-        words = self._words[command]
+        if not (words := self._words[command]):
+            return None
         try:
             os.chdir(cwd)
-            interpreter = interpreter_of(words, dict(env)) if words else None
+            interpreter = interpreter_of(words, dict(env))
             return _Identity(interpreter) if interpreter and self._is_clean(interpreter, command) else None
         except (OSError, ValueError):
             return None

@@ -52,18 +52,24 @@ class Process:
         def spawn() -> int:
             return _spawn(program, list(argv), env, theirs)
 
+        # While the runner holds these the streams can't end, so only the exit wakes it.
+        self._held = [stdout, stderr]
         try:
             self.pid = fence.around(spawn) if fence else spawn()
         except (OSError, ValueError):
             self.close()
             raise
         finally:
-            for fd in (stdin, stdout, stderr):
-                os.close(fd)
+            os.close(stdin)
         for fd in (self.stdin, self.stdout, self.stderr):
             os.set_blocking(fd, False)
 
+    def let_output_end(self) -> None:
+        while self._held:
+            os.close(self._held.pop())
+
     def close(self) -> None:
+        self.let_output_end()
         for fd in (self.stdin, self.stdout, self.stderr):
             os.close(fd)
 

@@ -1,11 +1,13 @@
 """What a backend must do: start a sandbox and give back one byte stream; destroy it."""
 
 import os
+import socket
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol, runtime_checkable
 
 from sandboxer.errors import SandboxError
+from sandboxer.runner import frames
 from sandboxer.sandbox.spec import Spec
 
 # It reads the runner from the stream. Until then it is silent, so no early output can be lost.
@@ -75,6 +77,27 @@ class Backend(Protocol):
         """Raises `SandboxError`; `Transient` if another try may work."""
 
     def close(self) -> None: ...
+
+
+def send_plain(stream: socket.socket, data: bytes) -> None:
+    """On a socket that has a timeout and no TLS. Its own methods poll first, and each call yields the GIL."""
+    try:
+        sent = os.write(stream.fileno(), data)
+    except BlockingIOError:
+        sent = 0
+    if sent < len(data):
+        stream.sendall(memoryview(data)[sent:])
+
+
+def receive_plain(stream: socket.socket) -> bytes:
+    """As `Instance.receive`, on such a socket."""
+    try:
+        data = os.read(stream.fileno(), frames.CHUNK)
+    except BlockingIOError:
+        return b""
+    if not data:
+        raise EOFError
+    return data
 
 
 def is_alive(pid: int) -> bool:

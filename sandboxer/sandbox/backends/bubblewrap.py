@@ -15,9 +15,8 @@ from functools import cached_property
 from pathlib import Path
 
 from sandboxer.errors import SandboxError
-from sandboxer.runner import frames
 from sandboxer.sandbox.backends import seccomp, toolchains
-from sandboxer.sandbox.backends.base import RUNNER_ARGUMENTS, SEND_SECONDS
+from sandboxer.sandbox.backends.base import RUNNER_ARGUMENTS, SEND_SECONDS, receive_plain, send_plain
 from sandboxer.sandbox.backends.cgroups import Cgroups, Confinement
 from sandboxer.sandbox.spec import TEMP, Spec
 from sandboxer.settings import Settings
@@ -227,12 +226,10 @@ class Namespace:
         return self._stream.fileno()
 
     def send(self, data: bytes) -> None:
-        self._stream.sendall(data)
+        send_plain(self._stream, data)
 
     def receive(self) -> bytes:
-        if data := self._stream.recv(frames.CHUNK):
-            return data
-        raise EOFError
+        return receive_plain(self._stream)
 
     def complaint(self) -> str:
         assert self._process.stderr

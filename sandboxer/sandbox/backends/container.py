@@ -20,7 +20,7 @@ from docker.errors import APIError, DockerException
 
 from sandboxer.errors import Transient
 from sandboxer.runner import frames
-from sandboxer.sandbox.backends.base import RUNNER_ARGUMENTS, SEND_SECONDS
+from sandboxer.sandbox.backends.base import RUNNER_ARGUMENTS, SEND_SECONDS, receive_plain, send_plain
 from sandboxer.sandbox.spec import Mount
 
 ENGINE_FAULTS = (DockerException, requests.RequestException, OSError)
@@ -116,14 +116,15 @@ class Container:
         return self._stream.fileno()
 
     def send(self, data: bytes) -> None:
-        self._stream.sendall(data)
+        if self._stream is self._attached:
+            self._attached.sendall(data)
+        else:
+            send_plain(self._stream, data)
 
     def receive(self) -> bytes:
         if self._stream is self._attached:
             return self._receive_attached()
-        if data := self._stream.recv(frames.CHUNK):
-            return data
-        raise EOFError
+        return receive_plain(self._stream)
 
     def _receive_attached(self) -> bytes:
         """Docker sends both output streams on the one socket, in frames of its own."""
