@@ -10,9 +10,9 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from sandboxer.mount import Mount
 from sandboxer.policy.model import Policy
 from sandboxer.sandbox.bootstrap import CERTIFICATES, NODE_CERTIFICATES, file_mount
-from sandboxer.sandbox.spec import Mount
 from sandboxer.settings import Settings
 from sandboxer.sources.scripts import head
 from sandboxer.stamps import Stamps

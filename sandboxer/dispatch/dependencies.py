@@ -19,8 +19,8 @@ from sandboxer.dispatch.mounts import stamp
 from sandboxer.dispatch.plan import Plan
 from sandboxer.errors import InputError, SandboxError
 from sandboxer.folders import remove_tree
+from sandboxer.mount import Mount
 from sandboxer.policy.model import Setup
-from sandboxer.sandbox.spec import Mount
 from sandboxer.sources.scripts import head
 from sandboxer.stamps import Stamps
 from sandboxer.workspace.protected import DEPENDENCY_FOLDERS, why_protected

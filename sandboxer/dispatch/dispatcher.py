@@ -26,10 +26,10 @@ from sandboxer.dispatch.trial import Trial
 from sandboxer.errors import SandboxerError, StoreError
 from sandboxer.events import Event, make_event
 from sandboxer.folders import remove_abandoned_scratch, scratch_folder
+from sandboxer.mount import Mount
 from sandboxer.outcome import Notice, Outcome
 from sandboxer.policy.model import Layer
 from sandboxer.sandbox.pool import Lease
-from sandboxer.sandbox.spec import Mount
 from sandboxer.settings import Settings
 from sandboxer.sites import Site
 from sandboxer.sources.files import find_project

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from sandboxer.sandbox.spec import HOME, Mount
+from sandboxer.mount import Mount
+from sandboxer.sandbox.spec import HOME
 
 NO_PROJECT = "/sandboxer/workspace"
 TRANSCRIPTS = "/sandboxer/transcripts"

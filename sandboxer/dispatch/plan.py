@@ -7,13 +7,14 @@ from sandboxer.dispatch import mounts
 from sandboxer.dispatch.borrowing import borrowed_mounts, project_path, tool_variables
 from sandboxer.dispatch.services import Services
 from sandboxer.errors import InputError
+from sandboxer.mount import Mount
 from sandboxer.outcome import Notice
 from sandboxer.policy.grants import Resolution, for_member, resolve
 from sandboxer.policy.model import Policy
 from sandboxer.policy.reads import real_read_path
 from sandboxer.sandbox.backends.base import Backend
 from sandboxer.sandbox.bootstrap import support_mounts
-from sandboxer.sandbox.spec import HOME, Mount
+from sandboxer.sandbox.spec import HOME
 from sandboxer.settings import Settings
 from sandboxer.sites import Site
 from sandboxer.sources.code import Code, code_of

@@ -16,11 +16,12 @@ from sandboxer.dispatch.services import Configuration, Services
 from sandboxer.errors import SandboxError, Transient
 from sandboxer.folders import remove_tree
 from sandboxer.hooks import Invocation
+from sandboxer.mount import Mount
 from sandboxer.policy.model import Layer, Policy
 from sandboxer.sandbox.pool import Lease
 from sandboxer.sandbox.process import Process, Request
 from sandboxer.sandbox.sandbox import Enforcement
-from sandboxer.sandbox.spec import HOME, Mount, Resources, Spec
+from sandboxer.sandbox.spec import HOME, Resources, Spec
 from sandboxer.settings import Settings
 from sandboxer.sites import Site
 from sandboxer.sources.source import Source

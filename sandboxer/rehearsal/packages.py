@@ -2,10 +2,10 @@
 
 from sandboxer.dispatch import Call, Dispatcher
 from sandboxer.errors import InputError
+from sandboxer.mount import Mount
 from sandboxer.plugins.dependencies import JOB_FOLDER, Job
 from sandboxer.plugins.fetch.locations import shown
 from sandboxer.policy.model import Layer
-from sandboxer.sandbox.spec import Mount
 from sandboxer.sources.source import Package, Source
 
 _LIMITS = {"memory": "2GiB", "temp": "1GiB", "cpus": 2, "timeout": 600, "max_timeout": 600}

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from sandboxer import runner
+from sandboxer.mount import Mount
 from sandboxer.runner import frames
 from sandboxer.sandbox.egress import proxy_environment
-from sandboxer.sandbox.spec import HOME, TEMP, USER_NAME, Mount, Spec
+from sandboxer.sandbox.spec import HOME, TEMP, USER_NAME, Spec
 
 _MODULES = (
     "frames",

@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from sandboxer.errors import SandboxError
+from sandboxer.mount import Mount
 from sandboxer.outcome import Refusal
-from sandboxer.sandbox.spec import Mount
 from sandboxer.workspace.layout import Layout
 from sandboxer.workspace.paths import relative, within
 

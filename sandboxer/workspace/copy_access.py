@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from sandboxer.errors import SandboxError
+from sandboxer.mount import Mount
 from sandboxer.outcome import Refusal
-from sandboxer.sandbox.spec import Mount
 from sandboxer.workspace.access import Access, RunResult
 from sandboxer.workspace.filter import Filter
 from sandboxer.workspace.layout import Layout

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from sandboxer.sandbox.spec import Mount
+from sandboxer.mount import Mount
 from sandboxer.workspace import git, gitconfig, secrets
 from sandboxer.workspace.links import follow
 from sandboxer.workspace.paths import Stamp, lineage, probe, read_start, relative, split

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from sandboxer.dispatch.dependencies import program_folders
-from sandboxer.sandbox.spec import Mount
+from sandboxer.mount import Mount
 from sandboxer.team.listing import Listing
 from sandboxer.workspace import Workspace
 from sandboxer.workspace.tree import Entry

@@ -19,9 +19,9 @@ import requests
 from docker.errors import APIError, DockerException
 
 from sandboxer.errors import Transient
+from sandboxer.mount import Mount
 from sandboxer.runner import frames
 from sandboxer.sandbox.backends.base import RUNNER_ARGUMENTS, SEND_SECONDS, receive_plain, send_plain
-from sandboxer.sandbox.spec import Mount
 
 ENGINE_FAULTS = (DockerException, requests.RequestException, OSError)
 

@@ -17,12 +17,13 @@ from docker.errors import APIError, NotFound
 
 from sandboxer import locations
 from sandboxer.errors import SandboxError, Transient
+from sandboxer.mount import Mount
 from sandboxer.runner.frames import SUPPORT
 from sandboxer.sandbox import image as images
 from sandboxer.sandbox.backends.base import is_alive
 from sandboxer.sandbox.backends.container import ARGUMENTS, ENGINE_FAULTS, Container, remove, shortcut
 from sandboxer.sandbox.bootstrap import building, support_mounts
-from sandboxer.sandbox.spec import TEMP, Mount, Resources, Spec
+from sandboxer.sandbox.spec import TEMP, Resources, Spec
 from sandboxer.settings import Settings
 
 _API_SECONDS = 20

@@ -3,7 +3,8 @@
 import os
 from dataclasses import dataclass, field
 
-from sandboxer.sandbox.spec import Mount, Spec
+from sandboxer.mount import Mount
+from sandboxer.sandbox.spec import Spec
 from sandboxer.workspace.paths import lineage, split
 
 
