@@ -186,10 +186,10 @@ class HostTree(LocalTree):
 class CopyTree(LocalTree):
     """The private copy. It is ours, so we undo a hook's locking us out of it."""
 
-    def changes(self) -> list[Change]:
+    def scan(self) -> None:
         if os.fstat(self.handle).st_mode & 0o700 != 0o700:
             os.fchmod(self.handle, 0o700)
-        return super().changes()
+        super().scan()
 
     def _see(self, path: str, parent: int, status: os.stat_result, events: int) -> bool:
         restore_access(parent, split(path)[1], status)

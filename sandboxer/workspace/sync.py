@@ -3,7 +3,18 @@
 from collections.abc import Callable, Iterator, Mapping
 
 from sandboxer.workspace.paths import fold, lineage, split, within
-from sandboxer.workspace.tree import EMPTY_FILE, UNREAD, Change, Entry, Stale, Tree, contents, is_kind, same
+from sandboxer.workspace.tree import (
+    EMPTY_FILE,
+    UNREAD,
+    Change,
+    Entry,
+    Stale,
+    Tree,
+    contents,
+    is_kind,
+    is_setuid,
+    same,
+)
 
 MOST_FILES_OUT = 10_000
 MOST_BYTES_OUT = 256 << 20
@@ -98,7 +109,7 @@ class Sync:
     def _pull_copy(self) -> None:
         for path, old, new in self._copy.changes():
             _store(self.copy_entries, path, new)
-            if not same(old, new) or _is_setuid(new):
+            if not same(old, new) or is_setuid(new):
                 self._outward.add(path)
 
     def _shown(self, path: str) -> Entry | None:
@@ -106,12 +117,12 @@ class Sync:
         entry = self.host_entries.get(path)
         if entry and (entry.kind == "special" or (entry.kind == "file" and path in self._hidden)):
             return EMPTY_FILE
-        return entry._replace(mode=entry.mode & 0o777) if entry and _is_setuid(entry) else entry
+        return entry._replace(mode=entry.mode & 0o777) if entry and is_setuid(entry) else entry
 
     def _differing(self, paths: set[str]) -> Iterator[tuple[str, Entry | None]]:
         for path in sorted(paths):
             held = self.copy_entries.get(path)
-            if not same(held, self._shown(path)) or _is_setuid(held):
+            if not same(held, self._shown(path)) or is_setuid(held):
                 yield path, held
 
     def _changes_in(self) -> list[Change]:
@@ -151,10 +162,6 @@ def _store(entries: dict[str, Entry], path: str, entry: Entry | None) -> None:
         entries.pop(path, None)
     else:
         entries[path] = entry
-
-
-def _is_setuid(entry: Entry | None) -> bool:
-    return entry is not None and entry.kind == "file" and bool(entry.mode & 0o6000)
 
 
 def over_limit(changes: list[Change]) -> Reasons:

@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple, Protocol
 
-UNREAD = "unread"
-"""The content of a file that lies beyond its tree's size limit."""
+UNREAD = "\0unread"
+"""The content of a file that lies beyond its tree's size limit. No link can have this target."""
 
 
 class Entry(NamedTuple):
@@ -55,6 +55,10 @@ def same(one: Entry | None, other: Entry | None) -> bool:
 
 def is_kind(entry: Entry | None, kind: str) -> bool:
     return entry is not None and entry.kind == kind
+
+
+def is_setuid(entry: Entry | None) -> bool:
+    return entry is not None and entry.kind == "file" and bool(entry.mode & 0o6000)
 
 
 def contents(tree: Tree, path: str, entry: Entry | None) -> Iterator[bytes]:
