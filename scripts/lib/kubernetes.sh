@@ -38,6 +38,8 @@ write_cluster_settings() {
     echo "$token,admin,admin,system:masters" >"$CLUSTER/tokens.csv"
     write_kubeconfig admin "$token"
     quietly openssl genrsa -out "$CLUSTER/accounts.key" 2048
+    # The API server shows this to the kubelet, which trusts no other.
+    quietly openssl req -x509 -key "$CLUSTER/accounts.key" -subj /CN=api-server -out "$CLUSTER/client.crt"
     mkdir "$CLUSTER/cni"
     cat >"$CLUSTER/cni/pods.conflist" <<JSON
 {"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "ptp",
@@ -57,7 +59,7 @@ TOML
     cat >"$CLUSTER/kubelet.yaml" <<YAML
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
-authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
+authentication: {anonymous: {enabled: false}, webhook: {enabled: false}, x509: {clientCAFile: $CLUSTER/client.crt}}
 authorization: {mode: AlwaysAllow}
 featureGates: {KubeletInUserNamespace: true}
 cgroupDriver: cgroupfs
@@ -66,6 +68,7 @@ oomScoreAdj: 0
 failSwapOn: false
 makeIPTablesUtilChains: false
 resolvConf: ""
+clusterDNS: [10.213.1.10]
 podLogsDir: $CLUSTER/logs
 evictionHard: {memory.available: 10Mi, nodefs.available: 100Mi, imagefs.available: 100Mi}
 imageGCHighThresholdPercent: 100
@@ -90,6 +93,8 @@ prepare_node() {
     ip address add "$NODE_ADDRESS/24" dev node0
     # The API's service address. There is no kube-proxy, so the API server listens there itself.
     ip address add 10.213.1.1 dev lo
+    # The cluster's DNS, where only a test ever listens.
+    ip address add 10.213.1.10 dev lo
     ip link set node0 up
     ip link set node1 up
     nft --file "$CLUSTER/cut-off.nft"
@@ -125,6 +130,7 @@ run_node() {
         --cert-dir "$CLUSTER/certificates" --token-auth-file "$CLUSTER/tokens.csv" --authorization-mode RBAC \
         --service-account-key-file "$key" --service-account-signing-key-file "$key" \
         --service-account-issuer https://kubernetes.default.svc --service-cluster-ip-range 10.213.1.0/24 \
+        --kubelet-client-certificate "$CLUSTER/client.crt" --kubelet-client-key "$key" \
         --kubelet-preferred-address-types InternalIP --secure-port 443
     until [[ -S /run/containerd/containerd.sock ]]; do sleep 0.1; done
     ctr --namespace k8s.io images import "$CLUSTER/images.tar"
