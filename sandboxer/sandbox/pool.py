@@ -28,7 +28,7 @@ class Lease:
     listeners: list[Callable[[str], None]] = field(default_factory=list)
 
     def serves(self, backend: Backend, spec: Spec) -> bool:
-        broken = self.failure or (self.sandbox and self.sandbox.failure)
+        broken = self.failure or (self.sandbox and (self.sandbox.failure or self.sandbox.spent))
         return not broken and self.backend is backend and (self.spec is spec or self.spec == spec)
 
     def report(self, line: str) -> None:

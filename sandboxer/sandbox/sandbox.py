@@ -99,6 +99,8 @@ class Sandbox:
                 process.wait(GRACE_SECONDS)
         except BaseException:
             self._cancel(number)
+            if self._mirrored:  # What the hook has half written would come out with the next run's writes.
+                self._fail(SandboxError("A run in the sandbox was interrupted."))
             raise
         if self._mirrored and not process.failure and not (self.failure and process.ending == "memory"):
             process.failure = self._carry(self._mirrored.carry_out)
@@ -231,6 +233,11 @@ class Sandbox:
     def destroy(self) -> None:
         self.stop()
         self._reader.join()
+
+    @property
+    def spent(self) -> bool:
+        """Runs under way may finish, but the next needs a new sandbox."""
+        return bool(self._mirrored and self._mirrored.spent)
 
     @property
     def gone(self) -> bool:

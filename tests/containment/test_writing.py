@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from sandboxer.daemon import launcher
-from tests.containment.probes import engine
+from tests.containment.probes import engine, python
 from tests.kubernetes.cluster import kubectl
 from tests.plugins.building import commit, write
 from tests.support import SANDBOXER, host_processes, wait_until
@@ -101,6 +101,26 @@ def _exists(sandbox):
         return sandbox["name"] in kubectl("get", "pods", "--field-selector=status.phase=Running")
     with engine() as api:
         return bool(api.containers(all=True, filters={"name": sandbox["name"]}))
+
+
+def test_sockets_fifos_and_setuid_bits_are_refused_by_name_and_undone(probe, project):
+    for name in ("data", "tool"):
+        project.write(f"out/{name}", "kept", 0o755)
+    probe.allow("--write", "out")
+    before = listing(project.root / "out")
+    bind = python("import socket; socket.socket(socket.AF_UNIX).bind('socket')")
+    run = probe.run(f"cd out; rm data; mkfifo data pipe; chmod u+s tool; {bind}")
+    assert {it.path for it in run.refused} == {"out/data", "out/pipe", "out/socket", "out/tool"}
+    assert listing(project.root / "out") == before and not run.changed
+    assert probe.output("stat -c '%n %F %a' out/*") == "out/data regular file 755\nout/tool regular file 755"
+
+
+def test_a_hook_that_moves_a_mount_does_not_spoil_the_next_run(probe, project):
+    project.write("web/node_modules/tool.js", "tool")
+    probe.allow("--write", ".")
+    probe.output("mv web moved")
+    assert probe.output("cat web/node_modules/tool.js") == "tool"
+    assert not probe.can("touch web/node_modules/planted")
 
 
 def test_the_host_follows_no_link_that_a_hook_left_in_its_home(probe, tmp_path):

@@ -80,13 +80,41 @@ def letting_through(match):
         enforce_policy()
 
 
+def kill(program):
+    """The node starts it again."""
+    on_the_node("sh", "-c", f"kill -KILL {(FOLDER / f'{program}.pid').read_text()}")
+
+
 @contextmanager
 def api_server_down():
     held = FOLDER / "kube-apiserver.held"
     held.touch()
     try:
-        on_the_node("sh", "-c", f"kill -KILL {(FOLDER / 'kube-apiserver.pid').read_text()}")
+        kill("kube-apiserver")
         yield
     finally:
         held.unlink()
         wait_until(lambda: not kubectl("get", "--raw=/readyz", check=False).returncode, 120)
+
+
+@contextmanager
+def kubelet_open_to_all():
+    file = FOLDER / "kubelet.yaml"
+    usual = file.read_text()
+
+    def restart(settings):
+        def in_force():
+            shown = kubectl("get", "--raw=/api/v1/nodes/node/proxy/configz", check=False).stdout
+            return shown and ("10255" in shown) == ("10255" in settings)
+
+        file.write_text(settings)
+        kill("kubelet")
+        wait_until(in_force, 120)
+
+    try:
+        restart(
+            usual.replace("anonymous: {enabled: false}", "anonymous: {enabled: true}") + "readOnlyPort: 10255"
+        )
+        yield
+    finally:
+        restart(usual)

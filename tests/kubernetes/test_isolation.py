@@ -1,15 +1,27 @@
 """No hook runs in a pod that is not shown to be cut off. Every address here is the test cluster's own."""
 
 import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
 import yaml
 
 from sandboxer.errors import SandboxError
-from sandboxer.sandbox.backends.kubernetes import isolation, pod
+from sandboxer.sandbox.backends.kubernetes import backend, isolation, pod
 from tests.containment.probes import python
-from tests.kubernetes.cluster import FOLDER, enforce_policy, kubectl, leaking, letting_through, pod_of, pods
+from tests.kubernetes.cluster import (
+    FOLDER,
+    enforce_policy,
+    kubectl,
+    kubelet_open_to_all,
+    leaking,
+    letting_through,
+    on_node,
+    pod_of,
+    pods,
+)
 from tests.support import Project, wait_until
 
 DENY_ALL = {"podSelector": {}, "policyTypes": ["Ingress", "Egress"]}
@@ -53,6 +65,31 @@ def test_a_leak_only_to_the_clusters_services_is_found_too(whole_cluster, projec
         assert f"it reached the API's service at {service} port 443." in refusal(project, clean_environment)
 
 
+def test_a_leak_only_to_the_clusters_dns_is_found_too(whole_cluster, project, clean_environment, monkeypatch):
+    monkeypatch.setattr(isolation, "SETTLING_SECONDS", 0)
+    with socket.create_server(("10.213.1.10", 53)), letting_through("tcp dport 53"):
+        assert "it reached the cluster's DNS at 10.213.1.10 port 53." in refusal(project, clean_environment)
+
+
+def test_an_open_node_is_accepted_if_its_kubelet_demands_credentials(whole_cluster, project, monkeypatch):
+    monkeypatch.setattr(pod, "WATCH_SECONDS", 0.1)
+    with letting_through("tcp dport { 10250, 10255 }"):
+        assert project.sh("sleep 1").status == "ok"
+        assert connects(project, pod_of(project)["status"]["hostIP"], 10250)
+        assert "can reach its own node" in project.command("doctor").stderr
+
+
+def test_an_open_node_is_refused_if_its_kubelet_serves_anyone(
+    whole_cluster, project, clean_environment, monkeypatch
+):
+    monkeypatch.setattr(isolation, "SETTLING_SECONDS", 0)
+    with kubelet_open_to_all():
+        for port, name in {10250: "asks for no credentials", 10255: "read-only port"}.items():
+            with letting_through(f"tcp dport {port}"):
+                detail = refusal(project, clean_environment)
+            assert name in detail and f"port {port}. The cluster leaves a pod's own node open" in detail
+
+
 def test_a_pod_that_is_cut_off_reaches_neither_its_node_nor_another_pod(
     whole_cluster, project, tmp_path, monkeypatch
 ):
@@ -71,7 +108,7 @@ def test_a_pod_that_is_cut_off_reaches_neither_its_node_nor_another_pod(
 
 
 def test_a_policy_that_takes_a_moment_to_apply_is_waited_for(whole_cluster, project, monkeypatch):
-    reached, answers = pod.Pod._reached, []
+    reached, answers = isolation.Probe._reached, []
 
     def enforce_after_two_leaks(self):
         answers.append(bool(found := reached(self)))
@@ -79,7 +116,7 @@ def test_a_policy_that_takes_a_moment_to_apply_is_waited_for(whole_cluster, proj
             enforce_policy()
         return found
 
-    monkeypatch.setattr(pod.Pod, "_reached", enforce_after_two_leaks)
+    monkeypatch.setattr(isolation.Probe, "_reached", enforce_after_two_leaks)
     with leaking():
         assert project.sh("true").status == "ok"
     assert answers[:3] == [True, True, False]
@@ -94,13 +131,22 @@ def test_a_cluster_that_begins_to_leak_loses_its_pods(whole_cluster, project, mo
     wait_until(lambda: not pods(project))
 
 
-def test_a_policy_that_opens_a_hole_is_refused_and_named(whole_cluster, project, clean_environment):
+def test_a_policy_that_opens_a_hole_is_refused_and_named_and_ends_running_pods(
+    whole_cluster, project, clean_environment, monkeypatch
+):
+    monkeypatch.setattr(backend, "SWEEP_SECONDS", 0.3)
     dns = policy("dns", {"podSelector": {}, "egress": [{"ports": [{"port": 53, "protocol": "UDP"}]}]})
-    kubectl("create", "--filename=-", input=json.dumps(dns))
-    try:
-        assert "NetworkPolicy dns allows traffic" in refusal(project, clean_environment)
-    finally:
-        kubectl("delete", "networkpolicy", "dns")
+    assert project.sh("sleep 1").status == "ok"
+    with ThreadPoolExecutor() as threads:
+        running = threads.submit(project.sh, "touch ~/started; sleep 20")
+        wait_until((on_node(pod_of(project), "/sandboxer/home") / "started").exists)
+        kubectl("create", "--filename=-", input=json.dumps(dns))
+        try:
+            run = running.result()
+            assert run.status == "unavailable" and "NetworkPolicy dns allows traffic" in run.detail
+            assert "NetworkPolicy dns allows traffic" in refusal(project, clean_environment)
+        finally:
+            kubectl("delete", "networkpolicy", "dns")
 
 
 def test_a_probe_that_would_prove_nothing_is_refused(kubernetes, project, clean_environment, monkeypatch):

@@ -7,7 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from sandboxer.runner.frames import VEIL_KEY
 from sandboxer.sandbox.backends import create
+from sandboxer.sandbox.backends.kubernetes.attachment import Attachment
+from sandboxer.sandbox.process import Process
 from sandboxer.settings import Settings
 from tests.kubernetes.cluster import FOLDER, api_server_down, kubectl, on_node, pod_of, pods, volume_of
 from tests.plugins.building import commit
@@ -78,6 +81,22 @@ def test_secrets_never_reach_the_node_and_output_is_not_in_its_logs(project):
     assert not holds(logs, "marker")
 
 
+def test_a_hook_is_not_given_the_key_to_its_output(project):
+    assert f"{VEIL_KEY}=" not in (shown := project.sh("env").stdout) and "HOME=" in shown
+
+
+def test_a_growing_transcript_travels_by_what_was_added(project, tmp_path, monkeypatch):
+    sent, send = [], Attachment.send
+    monkeypatch.setattr(Attachment, "send", lambda self, data: (sent.append(len(data)), send(self, data)))
+    transcript = tmp_path / "talk.jsonl"
+    for lines in (300_000, 300_001, 300_002):
+        sent.clear()
+        transcript.write_text('{"a": 1}\n' * lines)
+        run = project.sh('wc -l < "$(jq -r .transcript_path)"', payload={"transcript_path": str(transcript)})
+        assert run.stdout == f"{lines}\n"
+    assert sum(sent) < 20_000
+
+
 def test_a_pod_deleted_during_a_run_blocks_the_action_and_leaves_no_half_edit(project):
     project.write("src/app.py", "old")
     project.allow("--write", "src")
@@ -90,6 +109,22 @@ def test_a_pod_deleted_during_a_run_blocks_the_action_and_leaves_no_half_edit(pr
         outcome = running.result()
     assert (outcome.decision, outcome.runs[0].status) == ("block", "unavailable")
     assert f"{pod['metadata']['name']} was deleted" in outcome.runs[0].detail
+    assert project.sh("cat src/app.py").stdout == (project.root / "src/app.py").read_text() == "old"
+
+
+def test_half_an_edit_of_an_interrupted_run_does_not_come_out_with_the_next(project, monkeypatch):
+    project.write("src/app.py", "old")
+    project.allow("--write", "src")
+    project.sh("true")
+    in_pod = on_node(pod_of(project), project.root / "src") / "app.py"
+
+    def interrupt(process, seconds):
+        wait_until(lambda: in_pod.read_text() == "half\n")
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Process, "wait", interrupt)
+        project.sh("echo half > src/app.py; sleep 25")
     assert project.sh("cat src/app.py").stdout == (project.root / "src/app.py").read_text() == "old"
 
 

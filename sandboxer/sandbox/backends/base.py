@@ -54,6 +54,10 @@ class Instance(Protocol):
 class Mirrored(Protocol):
     """An instance on another machine, whose mounts are copies. Carrying may raise `SandboxError`."""
 
+    @property
+    def spent(self) -> bool:
+        """Whether its copies are past mending, so that it should get no further run."""
+
     def carry_in(self) -> None:
         """Bring the copies up to date, before a run."""
 

@@ -11,7 +11,6 @@ from websockets.frames import DATA_OPCODES, Frame
 from websockets.protocol import Protocol, Side, State
 
 from sandboxer.runner import frames
-from sandboxer.sandbox.backends.base import SEND_SECONDS
 
 _STDIN, _STDOUT, _STDERR, _STATUS = range(4)
 _NOT_YET = (ssl.SSLWantReadError, ssl.SSLWantWriteError, BlockingIOError)
@@ -20,8 +19,8 @@ _NOT_YET = (ssl.SSLWantReadError, ssl.SSLWantWriteError, BlockingIOError)
 class Attachment:
     """One thread may receive while others send. The client library's own stream can't do that over TLS."""
 
-    def __init__(self, connected: socket.socket) -> None:
-        self._socket = connected
+    def __init__(self, connected: socket.socket, patience: float) -> None:
+        self._socket, self._patience = connected, patience
         self._socket.setblocking(False)
         self._fileno = connected.fileno()
         self._protocol = Protocol(Side.CLIENT, max_size=2**22)
@@ -50,7 +49,7 @@ class Attachment:
                     with self._in_use:
                         left = left[self._socket.send(left[: frames.CHUNK]) :]
                 except _NOT_YET:
-                    self._await(select.POLLOUT, SEND_SECONDS)
+                    self._await(select.POLLOUT)
 
     def receive(self) -> bytes:
         with self._in_use:
@@ -67,8 +66,8 @@ class Attachment:
                 raise EOFError
         return self._veil.apply(output)
 
-    def receive_within(self, seconds: float) -> bytes:
-        self._await(select.POLLIN, seconds)
+    def wait_and_receive(self) -> bytes:
+        self._await(select.POLLIN)
         return self.receive()
 
     def _output_of(self, frame: object) -> bytes:
@@ -81,11 +80,11 @@ class Attachment:
             self._stderr = (self._stderr + data)[-2000:]
         return data if self._channel == _STDOUT else b""
 
-    def _await(self, event: int, seconds: float) -> None:
+    def _await(self, event: int) -> None:
         poll = select.poll()
         poll.register(self._fileno, event)
-        if not poll.poll(seconds * 1000):
-            raise TimeoutError(f"no answer within {seconds:g} s")
+        if not poll.poll(self._patience * 1000):
+            raise TimeoutError(f"no answer within {self._patience:g} s")
 
     @property
     def complaint(self) -> str:

@@ -27,6 +27,7 @@ class Kubernetes:
         self._image = settings.image
         self._runtime_class = settings.environ.get("SANDBOXER_RUNTIME") or None
         self._staging = settings.home / "staging"
+        self._pods: set[Pod] = set()
         self._closed = threading.Event()
         threading.Thread(target=self._keep_sweeping, name="pod sweeper", daemon=True).start()
 
@@ -53,22 +54,31 @@ class Kubernetes:
         try:
             self._staging.mkdir(parents=True, exist_ok=True)
             self._cluster.create(wanted)
-            self._await_running(name, progress)
+            node = self._await_running(name, progress)["status"]["hostIP"]
             # In gVisor and in virtual machines, one container may get no events for another's writes.
-            pod.fill(places, uid, self._staging, polled=bool(self._runtime_class))
+            pod.fill(places, uid, node, self._staging, polled=bool(self._runtime_class))
         except BaseException:
             pod.destroy()
             raise
-        threading.Thread(target=pod.watch, args=(spec.background,), name=name, daemon=True).start()
+        if pod.probe.reaches_node:
+            progress(f"The pod can reach its own node, {node}, whose kubelet demands credentials.")
+        threading.Thread(target=self._watch, args=(pod, spec.background), name=name, daemon=True).start()
         return pod
 
-    def _await_running(self, name: str, progress: Callable[[str], None]) -> None:
+    def _watch(self, pod: Pod, background: bool) -> None:
+        self._pods.add(pod)
+        try:
+            pod.watch(background)
+        finally:
+            self._pods.remove(pod)
+
+    def _await_running(self, name: str, progress: Callable[[str], None]) -> Object:
         delay = ""
         for pod in self._cluster.states(name, START_SECONDS):
             if not pod or "deletionTimestamp" in pod["metadata"]:
                 raise Transient(f"The pod {name} was deleted as it started.")
             if _is_running(pod):
-                return
+                return pod
             for condition in pod["status"].get("conditions", ()):
                 if condition.get("reason") == "Unschedulable" and condition.get("message", "") != delay:
                     progress(f"Waiting for room in the cluster: {(delay := condition.get('message', ''))}")
@@ -79,8 +89,19 @@ class Kubernetes:
 
     def _keep_sweeping(self) -> None:
         while not self._closed.wait(SWEEP_SECONDS):
-            with suppress(SandboxError):
-                self.sweep()
+            for chore in (self._enforce_policies, self.sweep):
+                with suppress(SandboxError):
+                    chore()
+
+    def _enforce_policies(self) -> None:
+        """A hole that is opened later applies to running pods too, and their probes may never meet it."""
+        if pods := tuple(self._pods):
+            policies = self._cluster.network_policies()
+            try:
+                check_policies(policies, self._cluster.namespace)
+            except SandboxError as fault:
+                for pod in pods:
+                    pod.condemn(fault)
 
     def sweep(self) -> None:
         """A pod ends when its streams do, so no server needs to know which of the others are alive."""

@@ -3,8 +3,10 @@
 import json
 import os
 import socket
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
@@ -78,11 +80,7 @@ class Cluster:
         query = [("container", container), *((stream, "true") for stream in ("stdin", "stdout", "stderr"))]
         headers = {it["key"]: it["value"] for it in self._configuration.auth_settings().values()}
         with self._translated("attach to a pod"):
-            opened = ws_client.create_websocket(
-                self._configuration, ws_client.get_websocket_url(path, query), headers
-            )
-        connected: socket.socket = opened.sock
-        return connected
+            return _open_websocket(self._configuration, ws_client.get_websocket_url(path, query), headers)
 
     def _call(self, action: str, method: Callable[..., Any], *arguments: object, **options: object) -> Any:
         with self._translated(action):
@@ -119,6 +117,23 @@ class Cluster:
 
     def close(self) -> None:
         self._client.close()
+
+
+def _open_websocket(*arguments: object) -> socket.socket:
+    """The client takes no timeout for this, so it gets a thread that can be left behind."""
+    opening: Future[socket.socket] = Future()
+
+    def connect() -> None:
+        try:
+            opening.set_result(ws_client.create_websocket(*arguments).sock)
+        except Exception as error:
+            opening.set_exception(error)
+
+    threading.Thread(target=connect, name="attach", daemon=True).start()
+    if not wait([opening], _API_SECONDS).done:
+        opening.add_done_callback(lambda late: None if late.exception() else late.result().close())
+        raise TimeoutError(f"no stream to the pod within {_API_SECONDS} s")
+    return opening.result()
 
 
 def _configuration(environ: Mapping[str, str]) -> Any:

@@ -8,14 +8,16 @@ import os
 import stat
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import chain
+from types import SimpleNamespace
 from typing import Any
 
 from sandboxer.runner import frames
-from sandboxer.workspace.local_tree import MOST_DEPTH, LocalTree
-from sandboxer.workspace.paths import split
-from sandboxer.workspace.slot import restore_access
+from sandboxer.workspace.local_tree import MOST_DEPTH, CopyTree, LocalTree
+from sandboxer.workspace.paths import join, split
 from sandboxer.workspace.staging import Staging
-from sandboxer.workspace.tree import Change, Entry, Stale, contents, is_kind, same
+from sandboxer.workspace.tree import Change, Entry, Stale, contents, is_kind, is_setuid, same
 
 VOLUME = "/files"
 MOST_ENTRIES = 500_000
@@ -25,51 +27,79 @@ _MESSAGE, _DATA, _END = range(3)
 _LARGEST_FRAME = 2**24
 
 
-class MountTree(LocalTree):
-    """One mount's folder, less the paths that other mounts cover. Sockets and FIFOs don't exist for it."""
+def alike(one: Entry | None, other: Entry | None) -> bool:
+    return same(one, other) and is_setuid(one) == is_setuid(other)
 
-    def __init__(self, root: str, staging: Staging, covered: Iterable[str], writable: bool) -> None:
+
+class MountTree(LocalTree):
+    """One mount's folder, less the paths that other mounts cover."""
+
+    def __init__(self, root: str, staging: Staging, covered: Iterable[str]) -> None:
         super().__init__(root, staging, MOST_BYTES)
-        self.covered, self.writable = frozenset(covered), writable
+        self.covered = frozenset(covered)
+        self.on_entry: Callable[[Entry], None] = lambda entry: None
+        """Called for each that a scan meets. It may raise, to end the scan."""
 
     def __len__(self) -> int:
         return len(self._entries)
 
     def entry(self, path: str) -> Entry | None:
-        entry = self._entries.get(path)
-        return None if is_kind(entry, "special") else entry
+        return self._entries.get(path)
 
     def put(self, path: str, new: Entry | None, data: Iterable[bytes]) -> bool:
         """Whether the path now holds `new`. It doesn't if it, or the file being sent, changed meanwhile."""
         old = self._entries.get(path)
         try:
-            if old and new and is_kind(old, "folder") != is_kind(new, "folder"):
-                self.apply(Change(path, old, None), ())
+            if old and is_kind(old, "folder") != is_kind(new, "folder"):
+                self._remove(path, old)
                 old = None
-            if not same(old, new):
+            if not alike(old, new):
                 self.apply(Change(path, old, new), data)
         except Stale:
             return False
+        self._reported.pop(path, None)
         return True
 
-    def scan(self) -> None:
-        if self.writable and os.fstat(self.handle).st_mode & 0o700 != 0o700:
-            os.fchmod(self.handle, 0o700)
-        super().scan()
+    def _remove(self, path: str, old: Entry) -> None:
+        # The other end may not know of sockets and FIFOs, so they alone don't keep a folder.
+        inside = [join(path, name) for name in self._kept.get(path, ())]
+        left = [Change(it, entry, None) for it in inside if (entry := self._entries.get(it))]
+        if not all(is_kind(change.old, "special") for change in left):
+            raise Stale(path)
+        for change in (*left, Change(path, old, None)):
+            self.apply(change, ())
 
     def _enters(self, path: str) -> bool:
         return path.count("/") < MOST_DEPTH
 
     def _see(self, path: str, parent: int, status: os.stat_result, events: int) -> bool:
-        if path in self.covered or stat.S_IFMT(status.st_mode) not in (
-            stat.S_IFREG,
-            stat.S_IFDIR,
-            stat.S_IFLNK,
-        ):
+        if path in self.covered:
             return False
-        if self.writable:
-            restore_access(parent, split(path)[1], status)
-        return super()._see(path, parent, status, events)
+        super()._see(path, parent, status, events)
+        self.on_entry(self._entries[path])
+        return True
+
+
+class WritableTree(MountTree, CopyTree):
+    """One that hooks write. What the filter would refuse gets a harmless stand-in, so that it does refuse."""
+
+    def _apply_bare(self, parent: int, change: Change) -> None:
+        if not is_kind(change.new, "special"):
+            super()._apply_bare(parent, change)
+            return
+        if change.old:
+            super()._apply_bare(parent, change._replace(new=None))
+        os.mkfifo(split(change.path)[1], 0o600, dir_fd=parent)
+
+    def _set_attributes(self, handle: int, new: Entry, replaced: os.stat_result | None) -> None:
+        super()._set_attributes(handle, new, replaced)
+        if is_setuid(new):
+            # Only its owner can run it, who gains nothing by the bit.
+            os.fchmod(handle, new.mode & 0o700 | 0o400 | stat.S_ISUID)
+
+
+def mount_tree(root: str, staging: Staging, covered: Iterable[str], writable: bool) -> MountTree:
+    return (WritableTree if writable else MountTree)(root, staging, covered)
 
 
 class Link:
@@ -80,7 +110,6 @@ class Link:
         self._decoder = frames.Decoder(_LARGEST_FRAME)
         self._frames: deque[tuple[int, int, bytes]] = deque()
         self._outgoing = bytearray()
-        self._in_file = False
 
     def say(self, *message: object) -> None:
         self._queue(_MESSAGE, json.dumps(message).encode())
@@ -91,32 +120,28 @@ class Link:
             raise frames.ProtocolError("contents in place of a message")
         return json.loads(body)
 
-    def send_file(self, chunks: Iterable[bytes], size: int) -> None:
-        """Only the first `size` bytes, so that a file that is being appended to still gets across."""
-        try:
-            for chunk in chunks if size else ():
-                self._queue(_DATA, chunk[:size])
-                if (size := size - len(chunk)) <= 0:
-                    break
-        except (Stale, PermissionError):
-            pass  # The other end finds that the digest is wrong.
+    def send_file(self, chunks: Iterable[bytes], start: int, size: int) -> None:
+        """Nothing past `size`, so that a file that is being appended to still gets across."""
+        # If it can't be read, the other end finds that the digest is wrong.
+        with suppress(Stale, PermissionError):
+            for chunk in _part(chunks, start, size):
+                self._queue(_DATA, chunk)
         self._queue(_END, b"")
 
-    def take_file(self, tree: MountTree, path: str, entry: Entry | None) -> bool:
-        """As `MountTree.put`. If the entry is a file, its contents come next."""
-        self._in_file = is_kind(entry, "file")
-        taken = tree.put(path, entry, contents(self, path, entry))  # type: ignore[arg-type]
+    def receive_file(self) -> Iterator[bytes]:
+        while (frame := self._next())[0] == _DATA and frame[1]:
+            yield frame[1]
+
+    def take_file(self, tree: MountTree, path: str, entry: Entry | None, start: int) -> bool:
+        """As `MountTree.put`. A file's contents come next, less the `start` bytes that the old one gives."""
+        incoming = self.receive_file() if is_kind(entry, "file") else iter(())
+        joined: Any = SimpleNamespace(read=lambda _: chain(_part(tree.read(path), 0, start), incoming))
+        taken = tree.put(path, entry, contents(joined, path, entry))
         room = entry.size if entry else 0
-        for unwanted in self.read(path):
+        for unwanted in incoming:
             if (room := room - len(unwanted)) < 0:
                 raise frames.ProtocolError("a file longer than its size")
         return taken
-
-    def read(self, path: str) -> Iterator[bytes]:
-        while self._in_file:
-            kind, body = self._next()
-            self._in_file = kind == _DATA and bool(body)
-            yield body
 
     def _queue(self, kind: int, body: bytes) -> None:
         self._outgoing += frames.encode(kind, 0, body)
@@ -134,3 +159,12 @@ class Link:
             self._frames += self._decoder.feed(self._receive())
         kind, _, body = self._frames.popleft()
         return kind, body
+
+
+def _part(chunks: Iterable[bytes], start: int, end: int) -> Iterator[bytes]:
+    at = 0
+    for chunk in chunks if start < end else ():
+        if part := chunk[max(0, start - at) : end - at]:
+            yield part
+        if (at := at + len(chunk)) >= end:
+            return

@@ -2,17 +2,22 @@
 
 A failure to connect means something only if the address does answer, and is the same place for the pod as
 for the server. So the server tries each one first, and loopback addresses don't count.
+
+Kubernetes lets a plugin leave a pod's own node open, so reaching that is a leak only where a hook would be
+served: https://kubernetes.io/docs/concepts/services-networking/network-policies/
 """
 
 import ipaddress
 import socket
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from sandboxer.errors import SandboxError
 from sandboxer.sandbox.backends.kubernetes.cluster import Cluster, Object
+from sandboxer.sandbox.backends.kubernetes.files import Link
 
 # Long enough for a lost SYN to be sent again.
 SILENCE_SECONDS = 1.2
@@ -43,13 +48,78 @@ def check_policies(policies: Sequence[Object], namespace: str) -> None:
         )
 
 
-def leak(reached: Sequence[Witness]) -> SandboxError:
-    places = " and ".join(f"{it.name} at {it.host} port {it.port}" for it in reached)
-    return SandboxError(
-        f"The sandbox's pod is not cut off from the network: it reached {places}. "
-        "The cluster does not enforce the deny-all NetworkPolicy, so no hook runs there.",
-        "Use a network plugin that enforces NetworkPolicy, such as Calico or Cilium.",
-    )
+class Probe:
+    """One pod's attempts to get out, which its keeper makes."""
+
+    def __init__(self, link: Link, confirmed: Sequence[Witness], node: str) -> None:
+        self._link, self._node = link, node
+        self._kubelet = Witness("a kubelet that asks for no credentials", node, 10250)
+        self._dialled: list[Witness] = []
+        self.reaches_node = False
+        link.say("services")
+        host, port, name_servers = link.hear()
+        others = [
+            Witness("the API's service", host, port),
+            *(Witness("the cluster's DNS", it, 53) for it in name_servers if not _is_loopback(it)),
+            self._kubelet,
+            Witness("the kubelet's read-only port", node, 10255),
+        ]
+        self._witnesses = [
+            *confirmed,
+            *(it for it in others if all(it[1:] != known[1:] for known in confirmed)),
+        ]
+
+    def await_isolation(self) -> None:
+        deadline = time.monotonic() + SETTLING_SECONDS
+        while True:
+            self._dial()
+            time.sleep(SILENCE_SECONDS)
+            if not (reached := self._reached()):
+                return
+            if time.monotonic() > deadline:
+                raise self._leak(reached)
+
+    def repeat(self) -> None:
+        """Judge the last attempts, and begin the next."""
+        if reached := self._reached():
+            raise self._leak(reached)
+        self._dial()
+
+    def _dial(self) -> None:
+        # A kubelet logs each connection that comes to nothing, so one that has refused us is left alone.
+        self._dialled = [it for it in self._witnesses if not (it is self._kubelet and self.reaches_node)]
+        self._link.say("dial", [(it.host, it.port) for it in self._dialled])
+        self._link.hear()
+
+    def _reached(self) -> list[Witness]:
+        self._link.say("reached")
+        control, *answers = self._link.hear()
+        if control is not True:
+            raise SandboxError(
+                "It can't be shown that the sandbox's pod is cut off: it can't even connect to itself."
+            )
+        reached = [it for it, answer in zip(self._dialled, answers, strict=True) if answer is not False]
+        if self._kubelet in reached and (self.reaches_node or self._kubelet_refuses()):
+            reached.remove(self._kubelet)
+            self.reaches_node = True
+        return reached
+
+    def _kubelet_refuses(self) -> bool:
+        self._link.say("ask_kubelet", self._kubelet.host, self._kubelet.port)
+        return self._link.hear() in ([401], [403])
+
+    def _leak(self, reached: Sequence[Witness]) -> SandboxError:
+        places = " and ".join(f"{it.name} at {it.host} port {it.port}" for it in reached)
+        found = f"The sandbox's pod is not cut off from the network: it reached {places}."
+        if all(it.host == self._node for it in reached):
+            return SandboxError(
+                f"{found} The cluster leaves a pod's own node open to it, so no hook runs there.",
+                "Close the node to pods, in the network plugin or the node's firewall.",
+            )
+        return SandboxError(
+            f"{found} The cluster does not enforce the deny-all NetworkPolicy, so no hook runs there.",
+            "Use a network plugin that enforces NetworkPolicy, such as Calico or Cilium.",
+        )
 
 
 class Witnesses:
@@ -68,7 +138,7 @@ class Witnesses:
                 own = self._canary_address(connection)
             socket.create_connection(own, 5).close()
             found.append(Witness("sandboxer's canary", *own))
-        if found := [it for it in found if not ipaddress.ip_address(it.host).is_loopback]:
+        if found := [it for it in found if not _is_loopback(it.host)]:
             return found
         raise SandboxError(
             f"It can't be shown that pods are cut off, so no hook runs: {self._cluster.url} is reached "
@@ -92,7 +162,13 @@ class Witnesses:
             self._canary.close()
 
 
+def _is_loopback(host: str) -> bool:
+    return ipaddress.ip_address(host).is_loopback
+
+
 def _answer(canary: socket.socket) -> None:
-    with suppress(OSError):
-        while True:
+    while canary.fileno() >= 0:
+        try:
             canary.accept()[0].close()
+        except OSError:
+            time.sleep(0.1)  # The process may be out of descriptors for now.

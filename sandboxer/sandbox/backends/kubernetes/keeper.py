@@ -6,12 +6,14 @@ Hooks have its uid, but they can't see it, nor the volume except through their o
 import errno
 import os
 import socket
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from sandboxer.runner import frames
-from sandboxer.sandbox.backends.kubernetes.files import VOLUME, Link, MountTree
+from sandboxer.sandbox.backends.kubernetes.files import VOLUME, Link, MountTree, WritableTree, mount_tree
 from sandboxer.workspace import watcher
+from sandboxer.workspace.paths import closing, open_folder, split
 from sandboxer.workspace.staging import Staging
 from sandboxer.workspace.tree import Entry
 
@@ -36,6 +38,7 @@ class Keeper:
         self._link = link
         self._staging = Staging(Path(VOLUME))
         self._trees: dict[int, MountTree] = {}
+        self._mount_points: dict[tuple[MountTree, str], int | None] = {}
         self._attempts: list[socket.socket] = []
         self._failed: list[str] = []
 
@@ -45,49 +48,72 @@ class Keeper:
             getattr(self, name)(*arguments)
 
     def mount(self, number: int, covered: list[str], writable: bool) -> None:
-        self._trees[number] = MountTree(f"{VOLUME}/{number}", self._staging, covered, writable)
-        self._trees[number].scan()
+        tree = self._trees[number] = mount_tree(f"{VOLUME}/{number}", self._staging, covered, writable)
+        tree.scan()
+        if writable:
+            self._mount_points |= {(tree, path): _inode(tree, path) for path in covered}
 
     def scan(self, number: int) -> None:
         self._trees[number].scan()
 
-    def put(self, number: int, path: str, entry: list[Any] | None) -> None:
-        if not self._link.take_file(self._trees[number], path, Entry(*entry) if entry else None):
+    def put(self, number: int, path: str, entry: list[Any] | None, start: int) -> None:
+        if not self._link.take_file(self._trees[number], path, Entry(*entry) if entry else None, start):
             self._failed.append(path)
 
     def failures(self) -> None:
         self._link.say(*self._failed)
         self._failed.clear()
 
-    def write(self, number: int, mode: int, offset: int, text: str) -> None:
+    def write(self, number: int, mode: int) -> None:
         """In place, since a file that is a mount can't be replaced."""
         path = Path(VOLUME, str(number))
-        path.chmod(0o600)
+        path.chmod(mode | 0o200)
         with path.open("r+b") as file:
-            file.seek(offset)
-            file.write(text.encode("latin-1"))
+            file.writelines(self._link.receive_file())
             file.truncate()
         path.chmod(mode)
 
     def changes(self) -> None:
-        """What hooks changed, in batches, of which the last is empty."""
+        """What hooks changed, in batches, of which the last is empty. Then whether a mount has moved."""
         found = [
             (number, change.path, tree.entry(change.path))
             for number, tree in self._trees.items()
-            if tree.writable
+            if isinstance(tree, WritableTree)
             for change in tree.changes()
         ]
         for start in range(0, len(found), _BATCH):
             self._link.say(*found[start : start + _BATCH])
         self._link.say()
+        self._link.say(any(_inode(*point) != inode for point, inode in self._mount_points.items()))
 
-    def get(self, number: int, files: list[tuple[str, int]]) -> None:
-        for path, size in files:
-            self._link.send_file(self._trees[number].read(path), size)
+    def get(self, number: int, files: list[tuple[str, int, int]]) -> None:
+        for path, start, size in files:
+            self._link.send_file(self._trees[number].read(path), start, size)
 
-    def service(self) -> None:
-        """Where pods find the API. A server outside the cluster may know it by an address that they lack."""
-        self._link.say(os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"]))
+    def services(self) -> None:
+        """Where pods find the API, and names. A server outside the cluster knows neither."""
+        lines: list[list[str]] = []
+        with suppress(OSError):
+            lines += map(str.split, Path("/etc/resolv.conf").read_text().splitlines())
+        name_servers = [words[1] for words in lines if words[:-1] == ["nameserver"]]
+        self._link.say(
+            os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"]), name_servers
+        )
+
+    def ask_kubelet(self, host: str, port: int) -> None:
+        """The status that it gives a caller with no credentials, or None."""
+        import http.client
+        import ssl
+
+        # Its certificate is often its own, and nothing secret is sent.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        status, connection = None, http.client.HTTPSConnection(host, port, timeout=5, context=context)
+        with suppress(OSError, http.client.HTTPException):
+            connection.request("GET", "/pods")
+            status = connection.getresponse().status
+        connection.close()
+        self._link.say(status)
 
     def dial(self, addresses: list[tuple[str, int]]) -> None:
         """Begin to connect to each, and to a listener of our own, which shows that the test can succeed."""
@@ -99,6 +125,13 @@ class Keeper:
 
     def reached(self) -> None:
         self._link.say(*map(_is_connected, self._attempts[:-1]))
+
+
+def _inode(tree: MountTree, path: str) -> int | None:
+    folder, name = split(path)
+    with suppress(OSError), closing(open_folder(tree.handle, folder)) as parent:
+        return os.lstat(name, dir_fd=parent).st_ino
+    return None
 
 
 def _dial(address: tuple[str, int]) -> socket.socket:

@@ -3,7 +3,6 @@
 import importlib.util
 import marshal
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -12,19 +11,19 @@ from typing import Any
 
 from sandboxer.errors import SandboxError
 from sandboxer.runner import frames
-from sandboxer.sandbox.backends.base import OutOfMemory
-from sandboxer.sandbox.backends.kubernetes import isolation, keeper
+from sandboxer.sandbox.backends.base import SEND_SECONDS, OutOfMemory
+from sandboxer.sandbox.backends.kubernetes import keeper
 from sandboxer.sandbox.backends.kubernetes.attachment import Attachment
 from sandboxer.sandbox.backends.kubernetes.cluster import Cluster
 from sandboxer.sandbox.backends.kubernetes.files import Link
-from sandboxer.sandbox.backends.kubernetes.isolation import Witness
+from sandboxer.sandbox.backends.kubernetes.isolation import Probe, Witness
 from sandboxer.sandbox.backends.kubernetes.layout import Place
 from sandboxer.sandbox.backends.kubernetes.manifest import FILES, HOOKS
 from sandboxer.sandbox.backends.kubernetes.mirror import Mirror
 from sandboxer.sandbox.spec import HOME, USER_NAME
 
 WATCH_SECONDS = 10.0
-# The keeper may have gigabytes to hash before it answers.
+# The keeper may have gigabytes to hash before it reads on, or answers.
 _KEEPER_SECONDS = 120.0
 _POST_MORTEM_SECONDS = 5
 _LOADER = f"""
@@ -64,73 +63,49 @@ class Pod:
         self._ended = threading.Event()
         self._fault: SandboxError | None = None
 
-    def fill(self, places: list[Place], uid: int, staging: Path, polled: bool) -> None:
+    def fill(self, places: list[Place], uid: int, node: str, staging: Path, polled: bool) -> None:
         """Show that the pod is cut off, and only then send its files and attach to its runner."""
         accounts = {
             "/etc/passwd": f"{USER_NAME}:x:{uid}:{uid}::{HOME}:/bin/sh\n".encode(),
             "/etc/group": f"{USER_NAME}:x:{uid}:\n".encode(),
         }
-        self._files = self._attach(FILES)
-        self._link = Link(self._files.send, lambda: self._files.receive_within(_KEEPER_SECONDS))
-        self._mirror = Mirror(self._link, staging, accounts)
+        self._files = self._attach(FILES, _KEEPER_SECONDS)
+        link = Link(self._files.send, self._files.wait_and_receive)
+        self._mirror = Mirror(link, staging, accounts)
         with self._keeper() as mirror:
             self._files.send_key()
             self._files.send(_keeper_greeting(polled))
-            self._await_isolation()
+            self.probe = Probe(link, self._witnesses, node)
+            self.probe.await_isolation()
             for place in places:
                 if place.mount.source:
                     mirror.add(place)
             mirror.carry_in()
-            self._runner = self._attach(HOOKS)
+            self._runner = self._attach(HOOKS, SEND_SECONDS)
             self._runner.send_key()
 
-    def _attach(self, container: str) -> Attachment:
-        self._streams.append(Attachment(self._cluster.attach(self.name, container)))
+    def _attach(self, container: str, patience: float) -> Attachment:
+        self._streams.append(Attachment(self._cluster.attach(self.name, container), patience))
         return self._streams[-1]
-
-    def _await_isolation(self) -> None:
-        self._link.say("service")
-        service = Witness("the API's service", *self._link.hear())
-        if all((it.host, it.port) != (service.host, service.port) for it in self._witnesses):
-            self._witnesses.append(service)
-        deadline = time.monotonic() + isolation.SETTLING_SECONDS
-        while True:
-            self._dial()
-            time.sleep(isolation.SILENCE_SECONDS)
-            if not (reached := self._reached()):
-                return
-            if time.monotonic() > deadline:
-                raise isolation.leak(reached)
-
-    def _dial(self) -> None:
-        self._link.say("dial", [(it.host, it.port) for it in self._witnesses])
-        self._link.hear()
-
-    def _reached(self) -> list[Witness]:
-        self._link.say("reached")
-        control, *answers = self._link.hear()
-        if control is not True:
-            raise SandboxError(
-                "It can't be shown that the sandbox's pod is cut off: it can't even connect to itself."
-            )
-        return [it for it, answer in zip(self._witnesses, answers, strict=True) if answer is not False]
 
     def watch(self, background: bool) -> None:
         """Until the pod ends: a cluster may begin to leak, and a load balancer drops idle streams."""
         while not self._ended.wait(WATCH_SECONDS):
             try:
                 with self._keeper() as mirror:
-                    if reached := self._reached():
-                        raise isolation.leak(reached)
-                    self._dial()
+                    self.probe.repeat()
                     if background:
                         mirror.carry_out()
                 with suppress(OSError):
                     self._runner.send(b"")
             except SandboxError as fault:
-                self._fault = fault
-                self._runner.interrupt()
+                self.condemn(fault)
                 return
+
+    def condemn(self, fault: SandboxError) -> None:
+        """End its runs, which then give this cause."""
+        self._fault = self._fault or fault
+        self._runner.interrupt()
 
     @contextmanager
     def _keeper(self) -> Iterator[Mirror]:
@@ -138,14 +113,26 @@ class Pod:
             if self._fault or not self._mirror:
                 raise self._fault or SandboxError(f"The sandbox's pod {self.name} has ended.")
             try:
-                yield self._mirror
-            except (frames.ProtocolError, ValueError, TypeError, LookupError, AttributeError) as error:
-                raise SandboxError(f"The sandbox broke the protocol ({error}) and was destroyed.") from error
-            except (EOFError, OSError, OverflowError, RecursionError) as error:
-                cause = self._files.complaint.strip().rpartition("\n")[2] or str(error) or "its stream ended"
-                raise SandboxError(
-                    f"Files can't be carried to or from the pod {self.name}: {cause}."
-                ) from error
+                with self._explaining():
+                    yield self._mirror
+            except SandboxError as fault:
+                # The exchange broke off half way, so a run that waits for the lock would get stale files.
+                self._fault = fault
+                raise
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (frames.ProtocolError, ValueError, TypeError, LookupError, AttributeError) as error:
+            raise SandboxError(f"The sandbox broke the protocol ({error}) and was destroyed.") from error
+        except (EOFError, OSError, OverflowError, RecursionError) as error:
+            cause = self._files.complaint.strip().rpartition("\n")[2] or str(error) or "its stream ended"
+            raise SandboxError(f"Files can't be carried to or from the pod {self.name}: {cause}.") from error
+
+    @property
+    def spent(self) -> bool:
+        return bool((mirror := self._mirror) and mirror.mounts_moved)
 
     def carry_in(self) -> None:
         with self._keeper() as mirror:
