@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from sandboxer.cli.terminal import Terminal, current
+from sandboxer.documents import decode
 from sandboxer.errors import InputError
 from sandboxer.remote.login import Login, is_on, save_login, server_address, token_variable
 
@@ -41,7 +42,9 @@ def login(
 
 
 def _read_token(terminal: Terminal) -> str:
-    text = getpass.getpass("Token: ") if terminal.interactive else terminal.read_stdin(4096).decode("latin-1")
+    text = (
+        getpass.getpass("Token: ") if terminal.interactive else decode(terminal.read_stdin(4096), "The token")
+    )
     if not text.strip():
         raise InputError("No token was given.", "Pipe it in, or set SANDBOXER_TOKEN.")
     return text

@@ -236,10 +236,10 @@ class RemoteService:
             return False
 
     def pause(self, seconds: float | None, *, everyone: bool = False) -> None:
-        """One's own pause is the way out when the server can't be asked, so it is also noted here."""
+        """One's own pause is the way out when the server is away or refuses, so it is also noted here."""
         if not everyone:
             self._pause_file.write_text(str(time.time() + (float("inf") if seconds is None else seconds)))
-        with nullcontext() if everyone else suppress(Unreachable):
+        with nullcontext() if everyone else suppress(SandboxError):
             self.connection.send("PUT", "/api/pause", wire.Pause(seconds=seconds, everyone=everyone), object)
 
     def resume(self, *, everyone: bool = False) -> None:

@@ -58,14 +58,26 @@ def create_app(team: Team) -> FastAPI:
     return app
 
 
+def _explained(error: RequestValidationError) -> Refusal:
+    """The value is not repeated, since it may be a secret."""
+    fault = error.errors()[0]
+    if fault["type"] == "json_invalid":
+        place, cause = fault["loc"][-1] + 1, fault["ctx"]["error"]
+        return Refusal(422, f"The request's body is not valid JSON at character {place}: {cause}.")
+    if isinstance(error.body, bytes):
+        return Refusal(422, "The request's body is not marked as JSON.", "Add Content-Type: application/json")
+    place, cause = ".".join(map(str, fault["loc"]))[:200], fault["msg"].removeprefix("Value error, ")
+    return Refusal(422, f"The request's {place} is wrong: {cause.rstrip('.')}.")
+
+
 async def _answer_error(request: Request, error: Exception) -> Response:
     if isinstance(error, SandboxerError):
         return response_to(error)
     if isinstance(error, RequestValidationError):
-        # The value is not repeated, since it may be a secret.
-        fault = error.errors()[0]
-        place, cause = ".".join(map(str, fault["loc"]))[:200], fault["msg"].removeprefix("Value error, ")
-        return response_to(Refusal(422, f"The request's {place} is wrong: {cause.rstrip('.')}."))
+        return response_to(_explained(error))
+    if isinstance(error, HTTPException) and error.status_code == 404:
+        path = request.scope["path"][:200]
+        return response_to(Refusal(404, f"The server has nothing at {path!r}.", "Check the address."))
     if isinstance(error, HTTPException):
         return response_to(Refusal(error.status_code, error.detail.rstrip(".") + "."))
     if isinstance(error, ClientDisconnect | UnicodeError):

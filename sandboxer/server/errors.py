@@ -1,5 +1,7 @@
 """The server's own refusals, and the status that each error is answered with."""
 
+from typing import Any
+
 from fastapi import Response
 from pydantic import BaseModel
 
@@ -25,6 +27,11 @@ def shutting_down() -> Refusal:
 
 def as_json(body: BaseModel, status: int = 200) -> Response:
     return Response(body.model_dump_json(exclude_defaults=True), status, media_type="application/json")
+
+
+def described_as(media_type: str, others: dict[int, object] | None = None) -> dict[str, Any]:
+    """For a route whose answer is not JSON, although its refusals are."""
+    return {"response_class": Response, "responses": {200: {"content": {media_type: {}}}, **(others or {})}}
 
 
 def response_to(error: SandboxerError) -> Response:

@@ -12,7 +12,7 @@ from fastapi import Response
 
 from sandboxer.cancellation import Cancellation
 from sandboxer.errors import Cancelled, StoreError
-from sandboxer.server.errors import as_json
+from sandboxer.server.errors import Refusal, as_json
 from sandboxer.store.requests import Requests
 from sandboxer.team.wire import PATIENCE_SECONDS, Answer, Problem
 from sandboxer.text import redacted
@@ -33,6 +33,8 @@ class Attempt:
     """One request, in the process that answers it."""
 
     key: str
+    request: str
+    """A digest of what was asked."""
     requests: Requests
     cancellation: Cancellation = field(default_factory=Cancellation)
     future: Future[Answer] = field(default_factory=Future)
@@ -45,7 +47,13 @@ class Attempt:
             raise Taken
         self.claimed_at = time.monotonic()
 
+    def check(self, request: str) -> None:
+        """A guard's answer to one event must not pass for its answer to another."""
+        if request and request != self.request:
+            raise Refusal(422, "This Idempotency-Key belongs to another request.", "Give each a new one.")
+
     def keep(self, answer: Answer, secrets: list[str]) -> None:
+        answer.request = self.request
         with suppress(StoreError):  # A repeat is then told that the answer was lost.
             self.requests.answer(self.key, _storable(answer, secrets))
 
@@ -71,14 +79,15 @@ class Once:
         return key in self._attempts
 
     def start(
-        self, key: str, work: Callable[[Attempt], Answer], again: Callable[[Answer], Answer]
+        self, key: str, request: str, work: Callable[[Attempt], Answer], again: Callable[[Answer], Answer]
     ) -> Attempt:
         """The work goes on if the connection is lost. `again` completes an answer that was stored."""
         with self._lock:
             if not (attempt := self._attempts.get(key)):
-                attempt = self._attempts[key] = Attempt(key, self._requests)
+                attempt = self._attempts[key] = Attempt(key, request, self._requests)
                 attempt.future.set_running_or_notify_cancel()
                 self._threads.submit(self._settle, attempt, work, again)
+            attempt.check(request)
             return attempt
 
     async def response(self, attempt: Attempt) -> Response:
@@ -112,7 +121,9 @@ class Once:
                 return Answer(cancelled=True) if claim.cancelled else Answer(problem=_LOST)
             attempt.cancellation.check()
             time.sleep(_POLL_SECONDS)
-        return Answer.model_validate_json(claim.answer) if claim and claim.answer else Answer(problem=_LOST)
+        answer = Answer.model_validate_json(claim.answer) if claim and claim.answer else Answer(problem=_LOST)
+        attempt.check(answer.request)
+        return answer
 
     def cancel(self, key: str) -> None:
         if attempt := self._attempts.get(key):
@@ -157,4 +168,4 @@ def _storable(answer: Answer, secrets: list[str]) -> str:
     except ValueError:  # A variable's value was one of our own words.
         kept = None
     lost = Problem(message="The answer was lost on its way, and is not stored since it holds a secret.")
-    return (kept or Answer(problem=lost)).model_dump_json(exclude_defaults=True)
+    return (kept or Answer(problem=lost, request=answer.request)).model_dump_json(exclude_defaults=True)

@@ -100,9 +100,8 @@ class Board:
                 run.grown, run.shown_at = False, now
                 self._shown.add(run_id)
                 self.history.show_running(run.view())
-        for run_id in self._shown - self.running.copy().keys():
-            self.history.end_running(run_id)
-            self._shown.remove(run_id)
+        # A run's row is left to lapse: the log hides it, and may not have the run yet.
+        self._shown &= self.running.copy().keys()
 
 
 class Recorder:

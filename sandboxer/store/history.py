@@ -107,9 +107,6 @@ class History:
             (run.id, time.time() + _ALIVE_SECONDS, run.model_dump_json()),
         )
 
-    def end_running(self, run_id: str) -> None:
-        self._database.direct("DELETE FROM running WHERE id = ?", (run_id,))
-
     def _running(self, projects: Collection[str]) -> list[TeamRun]:
         rows = self._database.direct(
             "SELECT run, shared FROM running JOIN run_owners USING (id) WHERE alive_until > ? "

@@ -1,5 +1,6 @@
 """Changes that have come from another machine, with their files' contents."""
 
+import os
 import re
 from collections.abc import Callable, Iterable
 
@@ -8,12 +9,15 @@ from sandboxer.team.wire import Edit, decoded
 from sandboxer.workspace.local_tree import MOST_DEPTH
 from sandboxer.workspace.tree import Change, Stale
 
+_LONGEST_NAME = 255
 _unclean = re.compile(r"(^|/)\.{0,2}(/|\Z)|\0").search
 
 
 def check_path(path: str) -> None:
     if _unclean(path) or path.count("/") >= MOST_DEPTH:
         raise InputError(f"{path[:200]!r} is not a plain path of up to {MOST_DEPTH} levels.")
+    if max(map(len, os.fsencode(path).split(b"/"))) > _LONGEST_NAME:
+        raise InputError(f"{path[:200]!r} has a name of over {_LONGEST_NAME} bytes.", "Rename it.")
 
 
 class Parcel:

@@ -1,5 +1,6 @@
 """The name by which a team knows a project."""
 
+import posixpath
 import re
 
 from sandboxer.errors import InputError
@@ -18,7 +19,7 @@ def project_name(text: str) -> str:
     if remote := _REMOTE.fullmatch(name):
         path = remote["path"] or remote["ssh_path"]
         name = f"{remote['host'] or remote['ssh_host'] or ''}/{path.lstrip('/')}"
-    name = name.strip("/").lower().removesuffix(".git").strip("/")
+    name = (name and posixpath.normpath(name)).strip("/").lower().removesuffix(".git").strip("/")
     if not name or name == "*" or len(name) > _LONGEST or not name.isprintable():
         raise InputError(
             f"{name[:80]!r} can't be a project's name.",

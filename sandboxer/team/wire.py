@@ -41,6 +41,12 @@ class Message(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
 
+class Asked(Message):
+    """A request's body. A mistyped field must not pass for one that was left out."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
 class Problem(Message):
     message: str
     fix: str | None = None
@@ -65,6 +71,13 @@ def decoded(path: str) -> str:
     return unquote(path, errors="surrogateescape")
 
 
+def _portable(entry: Entry) -> Entry:
+    """Archives leave files with dates that not every system can set."""
+    return entry._replace(
+        content=encoded(entry.content), modified_ns=min(max(entry.modified_ns, 0), 2**63 - 1)
+    )
+
+
 class Edit(Message):
     """A change to one path, which is percent-encoded, as is a link's target."""
 
@@ -75,7 +88,7 @@ class Edit(Message):
 
     @classmethod
     def of(cls, change: Change, data: bytes | None = None) -> Self:
-        old, new = (it and it._replace(content=encoded(it.content)) for it in (change.old, change.new))
+        old, new = (it and _portable(it) for it in (change.old, change.new))
         return cls(path=encoded(change.path), new=new, old=old, data=data)
 
     def change(self) -> Change:
@@ -83,7 +96,7 @@ class Edit(Message):
         return Change(decoded(self.path), old, new)
 
 
-class Workspace(Message):
+class Workspace(Asked):
     """A member's checkout."""
 
     machine: str = Field(max_length=100)
@@ -103,7 +116,7 @@ class Upload(Message):
     workspace: Workspace
 
 
-class Transcript(Message):
+class Transcript(Asked):
     stamp: str = Field(max_length=100)
     """Changes whenever the file does."""
     offset: int = Field(default=0, ge=0, le=MOST_TRANSCRIPT_BYTES)
@@ -111,7 +124,7 @@ class Transcript(Message):
     """Sent only when the server has asked for it."""
 
 
-class Visit(Message):
+class Visit(Asked):
     """What a request brings from its caller's machine."""
 
     project: ProjectName | None = None
@@ -219,6 +232,8 @@ class Answer(Message):
     writes: Writes = Field(default_factory=Writes)
     revision: int = 0
     """Moves on with each change to plugins, shared hooks and grants."""
+    request: str = ""
+    """A digest of what was asked, by which a repeat is told from another use of its key."""
 
 
 class Output(Message):
@@ -235,14 +250,14 @@ class Configuration(Message):
     shared_hooks: str | None
 
 
-class PluginChange(Message):
+class PluginChange(Asked):
     enabled: bool | None = None
     system: bool | None = None
     record: dict[str, Any] | None = None
     """Only its origin and options count."""
 
 
-class PluginUpload(Message):
+class PluginUpload(Asked):
     digest: str
     record: dict[str, Any]
     archive: Bytes
@@ -263,13 +278,13 @@ class RehearsalRequest(Visit):
     agent: str | None = None
 
 
-class Pause(Message):
+class Pause(Asked):
     seconds: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     """Default: until it is ended."""
     everyone: bool = False
 
 
-class NewHook(Message):
+class NewHook(Asked):
     event: str
     type: Literal["command", "prompt"] = "command"
     command: str
@@ -278,7 +293,7 @@ class NewHook(Message):
     description: str | None = None
 
 
-class HookSwitch(Message):
+class HookSwitch(Asked):
     enabled: bool
 
 

@@ -155,6 +155,10 @@ def test_every_clone_has_one_name(remote):
     assert project_name(remote) == project_name("github.com/acme/app") == "github.com/acme/app"
 
 
+def test_a_remote_that_is_a_path_has_one_name():
+    assert project_name("/srv/git/app/.") == project_name("file:///srv/git/other/../app.git") == "srv/git/app"
+
+
 def test_a_project_is_known_by_a_given_name_its_remote_or_its_folder(project, tmp_path):
     def name_after(*git):
         subprocess.run(["git", *git], cwd=project.root, check=True)

@@ -72,6 +72,14 @@ def test_a_request_whose_server_died_is_not_run_again(team, ann):
     assert "not run again" in answer["problem"]["message"] and "outcome" not in answer
 
 
+def test_a_key_that_is_used_again_never_gets_another_requests_answer(team, ann):
+    def fire(command):
+        body = {"event": "PreToolUse", "payload": {"tool_input": {"command": command}}}
+        return team.ask("POST", "/api/fire", ann.token, body, {"Idempotency-Key": "always-the-same"})
+
+    assert [fire(command).status for command in ("ls", "rm x", "ls")] == [200, 422, 200]
+
+
 def test_a_hook_that_outlasts_one_request_runs_once(ann):
     assert ann.sh('echo x >> "$HOME/n"; sleep 10.5; cat "$HOME/n"').stdout == "x\n"
 

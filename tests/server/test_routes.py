@@ -192,11 +192,44 @@ def test_bodies_are_limited_however_they_are_sent(team, cast):
         b'{"event": "Stop", "project": "*"}',
         b'{"event": "Stop", "agent": "nobody"}',
         b'{"event": "Stop", "workspace": {"machine": "m", "top": "/w"}}',
+        b'{"event": "Stop", "agent": "claude", "native": {"x": "\\ud800"}}',
+        b'{"event": "Stop", "paylod": {}}',
+        b'{"event": "Stop", "project": "p", "workspace": {"machine": "m", "top": "/w", "digest": "%s", '
+        b'"folder": "%s"}}' % (b"0" * 64, b"x" * 256),
     ],
 )
 def test_a_malformed_event_gets_a_message(team, cast, body):
     response = team.ask("POST", "/api/fire", cast[0]["member"], body)
     assert response.status in (400, 422) and response.json()["message"]
+
+
+@pytest.mark.parametrize(
+    ("request_line", "body", "kind", "words"),
+    [
+        ("POST /api/fire", b'{"event": Stop}', "application/json", "not valid JSON at character 11"),
+        ("POST /api/fire", b'{"event": "Stop"}', "application/x-www-form-urlencoded", "Content-Type"),
+        ("PUT /api/pause", b'{"second": 5}', "application/json", "body.second"),
+        ("GET /runs/abc/api/me", None, "", "nothing at '/runs/abc/api/me'"),
+        ("GET /api/runs?event=Stp", None, "", "Did you mean Stop?"),
+    ],
+)
+def test_a_slip_in_a_request_is_named(team, cast, request_line, body, kind, words):
+    response = team.ask(*request_line.split(), cast[0]["member"], body, {"Content-Type": kind})
+    assert 400 <= response.status < 500 and words in response.data.decode()
+
+
+def test_filters_take_names_in_any_case(team, cast):
+    found = team.ask("GET", "/api/runs?owner=Owner&event=pre-tool-use", cast[0]["viewer"]).json()
+    assert cast[1] in [run["id"] for run in found]
+
+
+@pytest.mark.parametrize("route", ["POST /api/exec", "GET /api/runs/feed", "GET /metrics"])
+def test_openapi_has_the_type_of_an_answer_that_is_not_json(team, cast, route):
+    method, path = route.split()
+    response = team.ask(method, path, cast[0]["member"], EXPECTED[route][3], preload_content=False)
+    response.close()
+    described = team.ask("GET", "/openapi.json").json()["paths"][path][method.lower()]["responses"]
+    assert list(described["200"]["content"]) == [response.headers["content-type"].split(";")[0]]
 
 
 def test_ui_has_a_link_that_works_once_and_none_of_a_teams_routes(project):

@@ -238,6 +238,19 @@ def test_a_members_pause_is_their_own(join):
     assert ann.hook("exit 2").decision == "block"
 
 
+def test_a_pause_is_the_way_out_for_one_whom_the_server_refuses(join):
+    viewer = join("vic", "viewer")
+    assert viewer.hook("true").decision == "block"
+    viewer.ok("pause")
+    assert viewer.hook("true").decision == "proceed"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_token_may_come_from_a_file_that_windows_saved(team, project, encoding):
+    saved = f"{team.token('newcomer')}\r\n".encode(encoding)
+    assert project.cli("login", team.url, input=saved).returncode == 0
+
+
 def test_metrics_count_runs(team, ann):
     ann.hook("exit 1", event="TeammateIdle")
     text = team.ask("GET", "/metrics", ann.token).data.decode()

@@ -7,6 +7,8 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from sandboxer import Sandboxer
 from tests.server.conftest import SHOW_TRANSCRIPT
 from tests.support import SANDBOXER
@@ -59,6 +61,12 @@ def test_edits_moves_and_deletions_arrive_with_the_next_event(ann):
     (ann.root / "link").symlink_to(ann.root / "c/b/old.txt")
     assert files_of(ann) == {"c/b/old.txt", "gone", "link"}
     assert ann.sh("./gone; cat link").stdout == "now a script\n1"
+
+
+@pytest.mark.parametrize("seconds", [-3600, 10**10], ids=["1969", "2286"])
+def test_a_file_of_any_date_travels(ann, seconds):
+    os.utime(ann.write("dated", "text"), (seconds, seconds))
+    assert ann.sh("cat dated").stdout == "text"
 
 
 def test_only_changes_travel_even_from_a_new_process(ann, team):

@@ -1,6 +1,7 @@
 """Running hooks and commands for members, and taking in their files."""
 
 import asyncio
+import hashlib
 import os
 import secrets
 import tempfile
@@ -20,7 +21,7 @@ from sandboxer.dispatch.mounts import NO_PROJECT
 from sandboxer.errors import InputError
 from sandboxer.events import Event, make_event
 from sandboxer.server.access import Member, TheTeam, require
-from sandboxer.server.errors import Incomplete, shutting_down
+from sandboxer.server.errors import Incomplete, described_as, shutting_down
 from sandboxer.server.once import Attempt
 from sandboxer.server.routes.runs import kept_event
 from sandboxer.server.team import Team
@@ -47,6 +48,7 @@ from sandboxer.team.wire import (
 _KEY = r"^[\w-]{8,100}$"
 _MOST_HEADER_BYTES = 16 * 2**20
 _CHUNK = 2**20
+_LINES = "application/x-ndjson"
 
 Key = Annotated[
     str | None,
@@ -62,7 +64,12 @@ team_router = APIRouter(prefix="/api", tags=["events"])
 
 
 def _start(
-    team: Team, token: Token, key: str | None, visit: Visit, prepare: Callable[[Stay], Callable[[], Answer]]
+    team: Team,
+    token: Token,
+    key: str | None,
+    visit: Visit,
+    prepare: Callable[[Stay], Callable[[], Answer]],
+    run_id: str = "",
 ) -> Attempt:
     """`prepare` runs no hook, and returns what does."""
     check_project(token, visit.project)
@@ -74,7 +81,16 @@ def _start(
         with staying(team, token, visit, attempt.cancellation) as stay:
             return stay.answer(attempt, prepare(stay))
 
-    return team.once.start(key, work, partial(given_again, team, token, visit))
+    return team.once.start(key, _digest(visit, run_id), work, partial(given_again, team, token, visit))
+
+
+def _digest(visit: Visit, run_id: str) -> str:
+    """Without what the server may ask for, which a repeat may have more of."""
+    try:
+        asked = visit.model_dump_json(exclude={"workspace", "variables", "transcripts"})
+    except ValueError as error:
+        raise InputError(f"The request can't be passed on as JSON: {error}") from error
+    return hashlib.sha256(f"{run_id} {asked}".encode()).hexdigest()[:32]
 
 
 def _owned(token: Token, key: str) -> str:
@@ -115,7 +131,7 @@ async def replay(team: TheTeam, token: Member, run_id: str, body: Visit, key: Ke
         event = _event(stay, replayed(kept, stay.call.site.shown or NO_PROJECT))
         return lambda: Answer(outcome=team.dispatcher.fire(stay.call, event))
 
-    return await team.once.response(_start(team, token, key, body, prepare))
+    return await team.once.response(_start(team, token, key, body, prepare, run_id))
 
 
 @team_router.post("/briefings", responses=_ANSWERS)
@@ -134,9 +150,13 @@ async def briefing(team: TheTeam, token: Member, body: BriefingRequest, key: Key
     return await team.once.response(_start(team, token, key, body, prepare))
 
 
-@team_router.post("/exec", responses={**_ANSWERS, 200: {"model": Output}})
+@team_router.post("/exec", **described_as(_LINES, {409: {"model": Missing}}))
 async def execute(team: TheTeam, token: Member, body: ExecRequest, key: Key = None) -> Response:
-    """Run a command in a source's sandbox. The answer is a line of JSON for each piece of output."""
+    """Run a command in a source's sandbox.
+
+    The answer is a line of JSON for each piece of output: `{"stream": 1 or 2, "data": base64}`. An empty
+    object is a sign of life, and the last line has `answer`.
+    """
     if body.source != PROJECT:
         require(token, "admin")  # Or a member could borrow a plugin's grants and secrets.
     loop, pieces = asyncio.get_running_loop(), asyncio.Queue[Output | None]()
@@ -165,7 +185,7 @@ async def execute(team: TheTeam, token: Member, body: ExecRequest, key: Key = No
     attempt.future.add_done_callback(lambda _: put(None))
     if not (first := await _next(pieces)):
         attempt.future.result()  # A refusal comes with its own status.
-    return StreamingResponse(_lines(first, pieces, attempt), media_type="application/x-ndjson")
+    return StreamingResponse(_lines(first, pieces, attempt), media_type=_LINES)
 
 
 async def _next(pieces: asyncio.Queue[Output | None]) -> Output | None:

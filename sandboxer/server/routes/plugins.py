@@ -25,7 +25,7 @@ from sandboxer.plugins.tree import digest_of
 from sandboxer.rehearsal.report import Report
 from sandboxer.rehearsal.samples import Sample
 from sandboxer.server.access import Admin, Member, TheTeam, Viewer, require
-from sandboxer.server.errors import Refusal
+from sandboxer.server.errors import Refusal, described_as
 from sandboxer.server.plugin_files import name_of
 from sandboxer.server.routes.policy import grants
 from sandboxer.server.team import Team
@@ -230,7 +230,7 @@ def install_plugin(team: TheTeam, token: Admin, name: str, body: PluginUpload) -
     team.record(token, "plugin update" if old else "plugin install", detail)
 
 
-@team_router.get("/plugins/{name}/archive", response_class=Response)
+@team_router.get("/plugins/{name}/archive", **described_as("application/gzip"))
 def plugin_archive(team: TheTeam, _: Viewer, name: str) -> Response:
     """The installed copy, as a tar.gz file."""
     if not (archive := team.plugin_files.archives.get(name_of(_row(_installer(team), name)))):

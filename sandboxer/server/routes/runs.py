@@ -11,20 +11,28 @@ from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
 from sandboxer.errors import InputError, SandboxerError
-from sandboxer.events import EVENT_TYPES
+from sandboxer.events import EVENT_TYPES, event_type
 from sandboxer.server.access import Member, TheTeam, Viewer
-from sandboxer.server.errors import Refusal
+from sandboxer.server.errors import Refusal, described_as
 from sandboxer.server.team import Team
 from sandboxer.store.history import KeptEvent, RunFilter, TeamRun, Timing
 from sandboxer.store.tokens import Token
 from sandboxer.team.wire import MOST_RUNS, Message
 
+_FEED = "text/event-stream"
 _FEED_SECONDS = 0.4
 _KEEP_ALIVE_ROUNDS = 30
 # Each of these may quote the prompt or the payload.
 _WITHHELD = ("stdout", "stderr", "detail", "instructions", "connections", "dropped")
 
-Filters = Annotated[RunFilter, Depends()]
+
+async def _as_stored(wanted: Annotated[RunFilter, Depends()]) -> RunFilter:
+    wanted.owner = wanted.owner and wanted.owner.lower()
+    wanted.event = wanted.event and event_type(wanted.event).name
+    return wanted
+
+
+Filters = Annotated[RunFilter, Depends(_as_stored)]
 Limit = Annotated[int, Query(ge=1, le=MOST_RUNS)]
 
 router = APIRouter(prefix="/api", tags=["runs"])
@@ -95,7 +103,7 @@ def _feed(team: Team, request: Request, read: Callable[[], tuple[object, bool]])
                     yield b": \n\n"
                 await asyncio.sleep(0 if final else _FEED_SECONDS)
 
-    return StreamingResponse(events(), media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
+    return StreamingResponse(events(), media_type=_FEED, headers={"X-Accel-Buffering": "no"})
 
 
 @router.get("/projects")
@@ -116,7 +124,7 @@ def runs(
     return [_as_seen(token, run) for run in team.history.recent(limit, wanted, token.projects, before)]
 
 
-@router.get("/runs/feed", response_class=StreamingResponse)
+@router.get("/runs/feed", **described_as(_FEED))
 async def runs_feed(
     team: TheTeam, token: Viewer, request: Request, wanted: Filters, limit: Limit = 50
 ) -> StreamingResponse:
@@ -129,7 +137,7 @@ def run(team: TheTeam, token: Viewer, run_id: str) -> TeamRun:
     return _find(team, token, run_id)
 
 
-@router.get("/runs/{run_id}/feed", response_class=StreamingResponse)
+@router.get("/runs/{run_id}/feed", **described_as(_FEED))
 def run_feed(team: TheTeam, token: Viewer, request: Request, run_id: str) -> StreamingResponse:
     """Server-sent events, each with the run and its output so far."""
     whole_id = _find(team, token, run_id).id

@@ -10,7 +10,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from sandboxer import __version__
 from sandboxer.errors import StoreError
 from sandboxer.server.access import TheTeam, Viewer
-from sandboxer.server.errors import Refusal
+from sandboxer.server.errors import Refusal, described_as
 from sandboxer.server.gate import cookie_name, login_of
 from sandboxer.server.team import Team
 from sandboxer.store.tokens import LOGIN_SECONDS, Token
@@ -84,7 +84,7 @@ def health(team: TheTeam) -> str:
     return "ok"
 
 
-@team_router.get("/metrics", response_class=Response)
+@team_router.get("/metrics", **described_as("text/plain"))
 def metrics(team: TheTeam, _: Viewer) -> Response:
     """For Prometheus."""
     return Response(team.metrics.text(), media_type=CONTENT_TYPE_LATEST)
