@@ -134,12 +134,24 @@ class Event:
 
 def encode_payload(payload: Mapping[str, Any]) -> bytes:
     try:
-        encoded = pydantic_core.to_json(payload, inf_nan_mode="null")
-    except ValueError as error:
+        try:
+            encoded = pydantic_core.to_json(payload, inf_nan_mode="null")
+        except ValueError:
+            encoded = pydantic_core.to_json(_well_formed(payload), inf_nan_mode="null")
+    except (ValueError, RecursionError) as error:
         raise InputError(f"The payload can't be written as JSON: {error}") from error
     if len(encoded) > MAX_PAYLOAD_BYTES:
         raise InputError(f"The payload has {len(encoded):,} bytes; the limit is {MAX_PAYLOAD_BYTES:,}.")
     return encoded + b"\n"
+
+
+def _well_formed(value: Any) -> Any:
+    """Half a surrogate pair, as in a text that was cut inside an emoji, has no UTF-8 form."""
+    if isinstance(value, str):
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if isinstance(value, Mapping):
+        return {_well_formed(key): _well_formed(member) for key, member in value.items()}
+    return list(map(_well_formed, value)) if isinstance(value, list | tuple) else value
 
 
 _JSON_TYPES = {str: "a string", dict: "an object", list: "an array", bool: "true or false", int: "a number"}

@@ -36,6 +36,9 @@ class Messages(Draft):
         blocks = _blocks(message)
         return None if blocks and get(blocks[0], "type") == "tool_result" else texts_of(blocks)
 
+    def texts_beside_results(self, message: Any) -> list[str]:
+        return texts_of(_blocks(message))
+
     def content(self) -> dict[str, Any]:
         return {"system": self._system, "messages": self.messages}
 

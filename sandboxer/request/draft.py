@@ -39,6 +39,10 @@ class Draft(ABC):
     def prompt_texts(self, message: Any) -> list[str] | None:
         """None for a tool's result."""
 
+    def texts_beside_results(self, message: Any) -> list[str]:
+        """What the user adds to a tool's result, as on interrupting the tool."""
+        return []
+
     @abstractmethod
     def content(self) -> dict[str, Any]:
         """What the model will read. Options stay out, since they may hold credentials."""
@@ -52,7 +56,9 @@ class Draft(ABC):
         if self.spots:
             outline.last = self._anchor(len(self.spots) - 1)
         if self._prompt:
-            outline.prompt, outline.prompt_texts = self._anchor(self._prompt[0]), self._prompt[1]
+            outline.prompt, outline.prompt_texts = self._anchor(self._prompt[0]), list(self._prompt[1])
+        for index in self.spots[self._prompt[0] + 1 if self._prompt else 0 :]:
+            outline.prompt_texts += self.texts_beside_results(self.messages[index])
         return outline
 
     def build(self, briefing: Briefing) -> dict[str, Any]:

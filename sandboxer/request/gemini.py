@@ -91,6 +91,9 @@ class GenerateContent(Draft):
         answers = any(get(part, "function_response") or get(part, "functionResponse") for part in parts)
         return None if answers else texts_of(parts)
 
+    def texts_beside_results(self, message: Any) -> list[str]:
+        return texts_of(_parts(message))
+
     def content(self) -> dict[str, Any]:
         return {"systemInstruction": get(self._options, self._name), "contents": self.request["contents"]}
 

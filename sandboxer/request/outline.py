@@ -28,6 +28,7 @@ class Outline:
     prompt: Anchor | None = None
     """The latest message that is not a tool's result."""
     prompt_texts: list[str] = field(default_factory=list)
+    """Its texts, then any that have come with tools' results since."""
     content: Any = None
     """The system prompt and the history, by reference. Only a PreSend hook that runs has them encoded."""
 

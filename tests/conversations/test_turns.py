@@ -214,3 +214,28 @@ def test_the_async_session_does_the_same(project):
             return await prepare(box.session("talk"))
 
     assert added(asyncio.run(talk())) == ["Rule."]
+
+
+@pytest.mark.parametrize("api", ["anthropic", "gemini"])
+def test_a_prompt_sent_along_with_a_tools_result_is_checked_too(project, session, api):
+    def request(text):
+        if api == "gemini":
+            parts = [{"functionResponse": {"name": "edit"}}, {"text": text}]
+            return {"contents": [{"parts": [{"text": "One"}]}, {"parts": parts}]}
+        call, result = tool_round(1)
+        return {"messages": [user("One"), call, user([*result["content"], {"type": "text", "text": text}])]}
+
+    project.lyna(
+        run("UserPromptSubmit", "! grep -q first || exit 2"),
+        run("PreSend", "! jq .prompt | grep -q second || exit 2"),
+    )
+    session.prepare(request("harmless"), api)
+    assert session.fire("UserPromptSubmit", {"prompt": "first"}).decision == "block"
+    for text in ("first", "second"):
+        with pytest.raises(Blocked):
+            session.prepare(request(text), api)
+
+
+def test_half_a_surrogate_pair_does_not_keep_a_guard_from_a_prompt(project, session):
+    project.lyna(run("UserPromptSubmit", "grep -o 'cut.*off' >&2; exit 2"))
+    assert session.fire("UserPromptSubmit", {"prompt": "cut \ud83d off"}).reason == "cut \ufffd off"

@@ -48,8 +48,9 @@ def test_a_guard_that_a_neighbour_starves_of_processes_asks(docker, project):
 
 def test_odd_paths_in_a_payload(project):
     assert project.sh("true", payload={"tool_input": {"file_path": "/tmp" + "/a" * 200_000}}).status == "ok"
+    assert "/\ufffd" in project.sh("cat >&2", payload={"tool_input": {"file_path": "/\ud800"}}).stderr
     with pytest.raises(InputError):
-        project.hook("true", payload={"tool_input": {"file_path": "/tmp/\ud800"}})
+        project.sh("true", payload={"tool_input": {"file_path": b"/\xff"}})
 
 
 def test_a_read_grant_above_the_project_keeps_its_secrets_hidden(backend, project, tmp_path, monkeypatch):
