@@ -3,7 +3,7 @@
 import hashlib
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from sandboxer.conversations.state import MAIN, Opening, State
 from sandboxer.dispatch import Call
 from sandboxer.dispatch.catalog import Catalog
 from sandboxer.errors import StoreError
-from sandboxer.outcome import Outcome
+from sandboxer.outcome import Instruction, Outcome, Run
 from sandboxer.sources.code import code_of
 from sandboxer.stamps import Stamps
 
@@ -94,19 +94,36 @@ def claim(state: State, wanted: Due) -> bool:
     return True
 
 
+def _still_standing(old: Opening, wanted: Due, renewed: Set[str], runs: list[Run]) -> dict[Instruction, str]:
+    """A source whose matchers passed this cause by keeps what it said, each text with its hook.
+
+    Agents replay all old output on resuming, so there only a hook that has run again loses its own.
+    """
+    ran, resuming = {(run.source, run.hook) for run in runs}, wanted.cause == "resume"
+    return {
+        it: hook
+        for it, hook in zip(old.instructions, old.hooks, strict=False)
+        if it.source not in renewed or (resuming and (it.source, hook) not in ran)
+    }
+
+
 def record(state: State, wanted: Due, summary: Summary, outcome: Outcome) -> None:
     old = state.opening if state.opening and state.opening.fingerprint == summary.fingerprint else None
     answered = {it.source for it in outcome.instructions} | {run.source for run in outcome.runs}
     renewed = answered if wanted.only is None else wanted.only
     runs = [run for run in outcome.runs if run.source in renewed]
-    # A source whose matchers passed this cause by keeps what it said before.
-    instructions = [it for it in (old.instructions if old else ()) if it.source not in renewed]
-    instructions += [it for it in outcome.instructions if it.source in renewed and it.text.strip()]
+    said = _still_standing(old, wanted, renewed, runs) if old else {}
+    hooks = {(run.source, text): run.hook for run in runs for text in run.instructions}
+    for it in outcome.instructions:
+        if it.source in renewed and it.text.strip():
+            said[it] = hooks.get((it.source, it.text), "")
+    instructions = [it for name in summary.sources for it in said if it.source == name]
     opening = state.opening = Opening(
         at=time.time(),
         fingerprint=summary.fingerprint,
         cause=wanted.cause,
-        instructions=[it for name in summary.sources for it in instructions if it.source == name],
+        instructions=instructions,
+        hooks=[said[it] for it in instructions],
         unavailable=sorted({run.source for run in runs if run.status == "unavailable"}),
         failed=sorted({run.source for run in runs if run.status in _FAILURES}),
     )

@@ -51,6 +51,8 @@ class Opening(BaseModel):
     cause: str
     """The event's `source`."""
     instructions: list[Instruction] = Field(default_factory=list)
+    hooks: list[str] = Field(default_factory=list)
+    """For each instruction, the hook whose run gave it. A fixed text has none."""
     compacted: bool = False
     unavailable: list[str] = Field(default_factory=list)
     """Sources whose sandbox failed. They are tried again at the next request."""

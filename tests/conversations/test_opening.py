@@ -125,3 +125,15 @@ def test_clear_starts_afresh_and_session_end_frees_the_state(project, session):
     assert stored(project)
     session.fire("SessionEnd")
     assert not stored(project)
+
+
+def test_resuming_keeps_what_hooks_that_match_only_the_start_have_said(project, session):
+    project.lyna(
+        run("SessionStart", counting("start"), matcher="startup"),
+        say("SessionStart", "Rules.") | {"matcher": "startup"},
+        run("SessionStart", counting("always")),
+    )
+    prepare(session)
+    for _ in range(2):
+        session.fire("SessionStart", {"source": "resume"})
+    assert added(prepare(session)) == ["start 1", "Rules.", "always 3"]
