@@ -112,7 +112,7 @@ class Firing:
     def _match(self, source: Source, hooks: list[Hook], results: list[Result]) -> list[Result]:
         """Add a result for each hook that wants the event, and return those that have yet to run."""
         to_run: list[Result] = []
-        first_files: dict[object, Path] = {}
+        firsts: dict[object, Hook] = {}
         for hook in hooks:
             try:
                 if not self.call.wants(source, hook, self.event):
@@ -127,8 +127,8 @@ class Firing:
                     continue
                 result.reply.instructions.append(hook.command)
                 result.notices += cap_texts(result.reply, source.name)
-            elif len(hooks) > 1 and first_files.setdefault(_handler(hook), hook.file) != hook.file:
-                continue  # Agents run a handler once although it stands in several of their settings files.
+            elif len(hooks) > 1 and _repeats(hook, firsts.setdefault(_handler(hook), hook)):
+                continue
             else:
                 to_run.append(result)
             results.append(result)
@@ -291,8 +291,13 @@ def _cannot_run(hook: Hook, call: Call) -> str | None:
 
 
 def _handler(hook: Hook) -> object:
-    details = [hook.fields.get(key) for key in ("env", "cwd", "shell", "headers", "onFailure")]
+    details = [hook.fields.get(key) for key in ("name", "if", "env", "cwd", "shell", "headers", "onFailure")]
     return hook.dialect, hook.kind, hook.command, hook.args, hook.background, repr(details)
+
+
+def _repeats(hook: Hook, first: Hook) -> bool:
+    """Agents run a handler once although several files have it, and these two although one has it twice."""
+    return hook is not first and (hook.file != first.file or hook.dialect in ("claude", "gemini"))
 
 
 def _lanes(results: Sequence[Result]) -> list[list[Result]]:

@@ -92,6 +92,11 @@ def test_a_handler_in_both_settings_files_runs_once(project):
     assert [run.stdout for run in project.fire("Stop").runs] == ["same\n", "local\n"]
 
 
+def test_a_handler_that_a_claude_file_repeats_runs_once_for_each_condition(project):
+    project.claude("PreToolUse", "echo same", "echo same", {"command": "echo same", "if": "Bash"})
+    assert len(project.fire("PreToolUse", tool_name="Bash").runs) == 2
+
+
 def test_edits_take_effect_on_the_next_event(project):
     for number in range(20):
         project.lyna({"event": "Stop", "type": "prompt", "command": f"{number:02}"})
