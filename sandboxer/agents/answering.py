@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -49,7 +49,6 @@ class View:
     sources: list[Source]
     leave_out: frozenset[tuple[str, str]]
     stamps: Stamps
-    told: set[tuple[str, Notice]] = field(default_factory=set)
 
     @classmethod
     def of(cls, connection: Connection, project: Path | None, catalog: Catalog) -> "View":
@@ -64,6 +63,8 @@ class View:
 
 
 _views: WeakKeyDictionary[Catalog, View] = WeakKeyDictionary()
+# Not part of a view, which is made anew whenever a file is saved.
+_told: set[tuple[Path | None, str, Notice]] = set()
 
 
 def read_events(agent: Agent, native: Mapping[str, Any], cwd: str) -> list[Event]:
@@ -131,7 +132,7 @@ class Exchange:
         if outcome.env:
             self._export(outcome.env)
         contexts = self._contexts(view, outcome) if outcome.instructions else [""]
-        self._tell(view, outcome)
+        self._tell(outcome)
         return contexts
 
     def _view(self) -> View:
@@ -157,12 +158,12 @@ class Exchange:
     def _note(self, text: str, fix: str | None = None, source: str = "sandboxer") -> None:
         self._notices.append(Notice(source=source, text=text, fix=fix))
 
-    def _tell(self, view: View, outcome: Outcome) -> None:
-        if len(view.told) > _MOST_TOLD:
-            view.told.clear()
+    def _tell(self, outcome: Outcome) -> None:
+        if len(_told) > _MOST_TOLD:
+            _told.clear()
         for notice in self._notices:
-            if (self._event.session_id, notice) not in view.told:
-                view.told.add((self._event.session_id, notice))
+            if (cause := (self._call.project, self._event.session_id, notice)) not in _told:
+                _told.add(cause)
                 outcome.notices.append(notice)
 
     def _left_out(self, view: View) -> frozenset[tuple[str, str]]:

@@ -107,7 +107,7 @@ class Gemini(CommonDialect):
             messages = [{"role": "user", "content": payload["prompt"]}] if payload.get("prompt") else []
             payload.setdefault("llm_request", {"model": payload.get("model", ""), "messages": messages})
             if event.name == "PostSend":
-                payload.setdefault("llm_response", {"candidates": []})
+                payload.setdefault("llm_response", _llm_response(payload.get("prompt_response")))
         return payload
 
     def interpret(self, hook: Hook, event: Event, result: Exit) -> Reply:
@@ -134,3 +134,10 @@ class Gemini(CommonDialect):
             changes := self.claude_input(event, specific.take("tool_input", dict))
         ):
             reply.updated_input = {**event.payload["tool_input"], **changes}
+
+
+def _llm_response(text: object) -> dict[str, Any]:
+    if not text:
+        return {"candidates": []}
+    candidate = {"content": {"role": "model", "parts": [text]}, "finishReason": "STOP"}
+    return {"text": text, "candidates": [candidate]}

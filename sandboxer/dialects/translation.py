@@ -7,6 +7,7 @@ from typing import Any
 import pydantic_core
 
 from sandboxer.dialects import patches
+from sandboxer.dialects.syntax import member
 from sandboxer.errors import InputError
 from sandboxer.events import find_event_type
 
@@ -223,6 +224,8 @@ def each_to_claude(dialect: str, native: Mapping[str, Any]) -> tuple[str, list[d
     if kind is None:
         raise InputError(f"sandboxer has no equivalent of {dialect}'s event {written[:80]!r}.")
     payload = _rename(native, FIELDS.get(dialect, {})) | {"hook_event_name": kind.name}
+    if kind.name == "PreSend":
+        payload = _request_fields(native.get("llm_request")) | payload
     if not isinstance(native.get("tool_name"), str) or not isinstance(native.get("tool_input"), Mapping):
         return kind.name, [payload]
     payloads = [payload | {"tool_name": tool, "tool_input": input} for tool, input in _calls(dialect, native)]
@@ -232,6 +235,14 @@ def each_to_claude(dialect: str, native: Mapping[str, Any]) -> tuple[str, list[d
         output = response_text(payload["tool_response"])
         payloads[0]["tool_response"] = {"stdout": output, "stderr": "", "interrupted": False}
     return kind.name, payloads
+
+
+def _request_fields(request: object) -> dict[str, Any]:
+    """PreSend's fields, from Gemini CLI's own form of a request."""
+    if not isinstance(request, Mapping) or not isinstance(messages := request.get("messages"), list):
+        return {}
+    prompts = (it.get("content") for it in reversed(messages) if member(it, "role") == "user")
+    return {"model": request.get("model", ""), "prompt": next(prompts, ""), "request": {"messages": messages}}
 
 
 def _calls(dialect: str, native: Mapping[str, Any]) -> list[patches.Call]:

@@ -2,11 +2,13 @@
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from sandboxer.dialects import read_hook_file
 from sandboxer.errors import InputError
+from sandboxer.events import EVENT_TYPES
 from sandboxer.hooks import Hook, HookFile, Problem
 from sandboxer.settings import Settings
 from sandboxer.sources.source import PROJECT, USER, Source, choose_dialect
@@ -168,4 +170,20 @@ def load_source(name: str, paths: list[HookPath], agent: str | None, *, skip_nat
                     hook for hook in file.hooks if not is_wiring(hook) and handler_key(hook) not in native
                 )
                 hooks |= {(found.path, hook.entry): hook for hook in ours}
+    if name == PROJECT:  # The user's own files for two agents are rarely meant for each other.
+        problems += _passed_over(files, chosen[1])
     return Source(name, tuple(hooks.values()), tuple(problems))
+
+
+def _passed_over(files: dict[HookPath, HookFile], chosen: str | None) -> Iterator[Problem]:
+    """One agent's files stand in for another's. That must not take away an event's only guard unseen."""
+    used = [found for found in files if found.dialect == chosen]
+    covered = {hook.event for found in used for hook in files[found].hooks if not is_wiring(hook)}
+    for found, file in files.items():
+        for hook in () if found.dialect in ("lyna", chosen) or file.disables_all else file.hooks:
+            gates = hook.event in EVENT_TYPES and EVENT_TYPES[hook.event].gates
+            if gates and hook.enabled and hook.event not in covered and not is_wiring(hook):
+                covered.add(hook.event)
+                text = f"does not run: a project runs one agent's hooks, and here those are {chosen}'s."
+                fix = f"Give {used[0].path} a {hook.event} hook too."
+                yield Problem(found.path, hook.entry, text, fix, hook.event)

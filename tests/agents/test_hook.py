@@ -187,3 +187,35 @@ def test_gemini_shows_its_request_only_to_a_source_that_may_read_the_transcript(
 def test_title_from_a_hook_is_one_printable_line(project, bubblewrap):
     project.lyna({"event": "SessionStart", "command": replying("SessionStart", sessionTitle="a\x07\nb")})
     assert call(project, "claude", "SessionStart")["hookSpecificOutput"]["sessionTitle"] == "a\\x07 b"
+
+
+def test_notice_is_not_shown_again_because_a_hook_file_was_saved(project):
+    shown = []
+    for _ in range(2):
+        project.lyna({"event": "PreCompact", "type": "prompt", "command": "Keep the plan."})
+        shown.append("takes no instructions" in str(call(project, "codex", "PreCompact")))
+    assert shown == [True, False]
+
+
+def test_guard_that_gives_way_to_the_agents_own_file_is_reported(project):
+    project.claude("PreToolUse", "exit 2")
+    write(project.root / ".codex/hooks.json", hooks(Stop="true"))
+    told = call(project, "codex", "PreToolUse", **BASH)["systemMessage"]
+    assert ".claude/settings.json" in told and ".codex/hooks.json" in told
+    write(project.root / ".codex/hooks.json", hooks(PreToolUse="exit 2"))
+    assert call(project, "codex", "PreToolUse", **BASH, session_id="another") == {}
+
+
+def test_hook_reads_the_prompt_of_a_request_that_gemini_sends(project, bubblewrap):
+    project.lyna({"event": "PreSend", "command": "jq -j '.model, .prompt' >&2; exit 2"})
+    messages = [
+        {"role": role, "content": text} for role, text in zip(["user", "model", "user"], "abc", strict=True)
+    ]
+    reply = call(project, "gemini", "BeforeModel", llm_request={"model": "m", "messages": messages})
+    assert reply["reason"] == "mc"
+
+
+def test_gemini_hook_reads_the_reply_of_another_model(project, bubblewrap):
+    command = "jq -j '.llm_response | .text, .candidates[0].content.parts[0]'"
+    write(project.root / ".gemini/settings.json", hooks(AfterModel=command))
+    assert project.fire("PostSend", last_assistant_message="Hi").runs[0].stdout == "HiHi"
