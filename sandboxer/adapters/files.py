@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Literal
 
 import watchfiles
+from watchfiles._rust_notify import WatchfilesRustInternalError
 
 from sandboxer.errors import InputError
 from sandboxer.settings import Settings
@@ -84,6 +85,10 @@ class Snapshot:
     def is_watched(self, path: str) -> bool:
         return os.path.dirname(path) in self._folders
 
+    def everything(self) -> set[str]:
+        """The paths from which `update` reaches all files."""
+        return {*self._folders[self._root], *(f"{self._root}/{name}" for name in os.listdir(self._root))}
+
     def update(self, paths: Iterable[str]) -> dict[str, Kind]:
         changes: dict[str, Kind] = {}
         for path in sorted(paths):
@@ -151,19 +156,34 @@ def changes(
 ) -> Iterator[tuple[str, Kind]]:
     """Goes on until the process is interrupted. `ready` is called once no change can be missed."""
     snapshot, hooks = Snapshot(root, settings), HookWrites(root, log)
-    batches = watchfiles.watch(
-        root,
-        watch_filter=None,
-        step=_QUIET_MS,
-        debounce=_LONGEST_BATCH_MS,
-        rust_timeout=_QUIET_MS,
-        yield_on_timeout=True,
-        ignore_permission_denied=True,
-    )
-    for number, batch in enumerate(batches):
+    for number, batch in enumerate(_batches(root)):
         if number == 0:
             ready()
         if not os.path.isdir(root):
             raise InputError(f"{root} is no longer there.")
-        if paths := {path for _, path in batch if snapshot.is_watched(path)}:
+        if paths := snapshot.everything() if batch is None else set(filter(snapshot.is_watched, batch)):
             yield from hooks.leave_out(snapshot.update(paths)).items()
+
+
+def _batches(root: str) -> Iterator[set[str] | None]:
+    """The paths at which something has happened, or None if that is not known."""
+    missed = False
+    while True:
+        try:
+            for batch in watchfiles.watch(
+                root,
+                watch_filter=None,
+                step=_QUIET_MS,
+                debounce=_LONGEST_BATCH_MS,
+                rust_timeout=_QUIET_MS,
+                yield_on_timeout=True,
+                ignore_permission_denied=True,
+            ):
+                yield None if missed else {path for _, path in batch}
+                missed = False
+            return
+        except WatchfilesRustInternalError as error:
+            # It gives up at a name that is not UTF-8, even in a folder that is ignored.
+            if "Unable to decode path" not in str(error):
+                raise
+            missed = True

@@ -92,3 +92,12 @@ def test_with_a_session_the_instructions_reach_its_next_request(project):
     with watching(project, "--session", "talk") as reported:
         reported()
     assert added(prepare(project.box.session("talk"))) == ["A file changed."]
+
+
+def test_a_name_that_is_not_utf8_loses_no_change(project):
+    project.write(".gitignore", "old/\n")
+    (project.root / "old").mkdir()
+    with watching(project) as reported:
+        project.write("old/caf\udce9", "1")
+        project.write("plain", "1")
+        assert reported() == [("add", "plain")]
