@@ -64,6 +64,15 @@ def has_manifest(folder: Path) -> bool:
     return any(os.path.lexists(folder / mark) for mark in _MARKS)
 
 
+def plugin_around(path: Path) -> Path | None:
+    """The plugin whose manifest or hook file this is, or the folder of that."""
+    for mark in map(Path, (*_MANIFESTS, DEFAULT_HOOKS, _SHARED_MANIFEST)):
+        for part in (mark, *mark.parents[:-1]):
+            if path.match(str(part)) and ((root := path.parents[len(part.parts) - 1]) / mark).is_file():
+                return root
+    return None
+
+
 def is_plugin(folder: Path) -> bool:
     return has_manifest(folder) or any(os.path.lexists(folder / part) for part in _OTHER_PARTS)
 

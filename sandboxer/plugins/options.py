@@ -11,6 +11,7 @@ from sandboxer.errors import InputError
 from sandboxer.settings import Settings
 
 KEY = re.compile(r"[A-Za-z_][\w-]{0,127}", re.ASCII)
+_NUMBER = r"-?[0-9]+(\.[0-9]+)?"
 _BOOLEANS = {"true": "true", "yes": "true", "1": "true", "false": "false", "no": "false", "0": "false"}
 
 
@@ -24,27 +25,31 @@ class Option:
     default: str | None = None
     minimum: float | None = None
     maximum: float | None = None
+    multiple: bool = False
 
     @classmethod
     def declared(cls, key: str, fields: Mapping[str, Any]) -> "Option":
-        low, high = (
-            value if isinstance(value := fields.get(end), int | float) else None for end in ("min", "max")
-        )
         return cls(
             key,
-            str(fields.get("type") or "string"),
+            str(fields.get("type") or "string").strip().lower(),
             str(fields.get("description") or fields.get("title") or fields.get("name") or ""),
             bool(fields.get("required")),
             bool(fields.get("sensitive")),
             None if fields.get("default") is None else _as_text(fields["default"]),
-            low,
-            high,
+            _bound(fields.get("min")),
+            _bound(fields.get("max")),
+            bool(fields.get("multiple")),
         )
 
     def checked(self, value: str, settings: Settings) -> str:
         """The value as a hook gets it. Errors don't repeat it, since it may be a secret."""
         if "\0" in value:
             raise InputError(f"The option {self.key} can't hold a NUL character.")
+        if self.multiple and self.type != "string":
+            return ",".join(self._one(item.strip(), settings) for item in value.split(","))
+        return self._one(value, settings)
+
+    def _one(self, value: str, settings: Settings) -> str:
         if self.type == "boolean":
             if value.lower() not in _BOOLEANS:
                 raise InputError(f"The option {self.key} is a switch.", "Give true or false.")
@@ -56,10 +61,16 @@ class Option:
     def _check_number(self, value: str) -> None:
         low = -math.inf if self.minimum is None else self.minimum
         high = math.inf if self.maximum is None else self.maximum
-        if not re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", value) or not low <= float(value) <= high:
+        if not re.fullmatch(_NUMBER, value) or not low <= float(value) <= high:
             ends = (("at least", self.minimum), ("at most", self.maximum))
             bounds = "".join(f", {words} {end}" for words, end in ends if end is not None)
             raise InputError(f"The option {self.key} must be a number{bounds}.")
+
+
+def _bound(value: object) -> float | None:
+    if isinstance(value, str) and re.fullmatch(_NUMBER, value):
+        return float(value)
+    return value if isinstance(value, int | float) else None
 
 
 def _as_text(value: object) -> str:

@@ -1,5 +1,7 @@
 """Events that the user gives a rehearsal."""
 
+import re
+
 from sandboxer.documents import decode, parse_saved_json
 from sandboxer.errors import InputError
 from sandboxer.events import make_event
@@ -24,11 +26,12 @@ def given_payload(name: str | None, data: bytes, file: str) -> Sample:
 
 def given_events(data: bytes, file: str) -> list[Sample]:
     """A JSON array of payloads, or one payload a line."""
-    text = decode(data, file)
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    text = re.sub(r"\r\n?", "\n", decode(data, file))
+    numbered = enumerate(text.split("\n"), 1)
+    lines = [(number, line) for number, line in numbered if line.strip()[:2] not in ("", "//")]
     if not lines:
         raise InputError(f"{file} holds no events.")
-    if lines[0][1].lstrip().startswith("{") and lines[0][1].rstrip().endswith("}"):
+    if re.fullmatch(r"\{.*\}\s*+(//.*)?", lines[0][1].lstrip()):
         places = ((f"{file}: line {number}", line) for number, line in lines)
         return [given_event(None, parse_saved_json(line, where), where) for where, line in places]
     document = parse_saved_json(text, file)

@@ -219,3 +219,11 @@ def test_entries_that_are_refused(user, tmp_path, source, cause):
     write(tmp_path / "p", plugin_files())
     assert cause in user.refused("install", market(tmp_path / "m", {"name": "a", "source": source}), "--yes")
     assert not list(tmp_path.rglob("ran"))
+
+
+@pytest.mark.parametrize(
+    "part", [".claude-plugin", ".claude-plugin/plugin.json", "hooks", "hooks/hooks.json"]
+)
+def test_a_part_of_a_plugin_is_not_taken_for_the_whole(user, tmp_path, part):
+    folder = write(tmp_path / "guard", plugin_files())
+    assert user.refused("install", folder / part, "--yes").endswith(f"folder: {folder}\n")

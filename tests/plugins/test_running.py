@@ -98,3 +98,11 @@ def test_a_sensitive_option_never_reaches_the_model(host, tmp_path):
     )
     host.install(write(tmp_path / "p", files), "--option", "key=hunter22")
     assert host.told() == ["key [redacted]"]
+
+
+def test_options_are_checked_by_their_type_however_it_is_spelled(user, tmp_path):
+    options = {"on": {"type": "Boolean"}, "ports": {"type": "number", "multiple": True, "max": "90"}}
+    user.install(write(tmp_path / "guard", plugin_files(userConfig=options)))
+    assert "true or false" in user.refused("configure", "guard", "on=maybe")
+    user.plugin("configure", "guard", "ports=80,81")
+    assert "at most 90" in user.refused("configure", "guard", "ports=80,443")

@@ -84,3 +84,8 @@ def test_given_events_as_lines_or_as_an_array(data):
 def test_a_bad_given_event_is_located(data, message):
     with pytest.raises(InputError, match=message):
         given_events(data, "f")
+
+
+def test_lines_of_events_may_have_comments_and_any_line_ends():
+    data = b'// Mine.\r{"hook_event_name": "Stop"} // First.\r// More.\r{"hook_event_name": "Setup"}\r'
+    assert [sample.event for sample in given_events(data, "f")] == ["Stop", "Setup"]

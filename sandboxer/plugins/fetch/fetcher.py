@@ -24,7 +24,7 @@ from sandboxer.plugins.fetch.marketplaces import (
     read_marketplace,
 )
 from sandboxer.plugins.fetch.writer import TreeWriter
-from sandboxer.plugins.manifests import has_manifest, is_plugin
+from sandboxer.plugins.manifests import has_manifest, is_plugin, plugin_around
 from sandboxer.plugins.record import Origin, Record
 from sandboxer.plugins.tree import inside
 from sandboxer.settings import Settings
@@ -89,6 +89,8 @@ class Fetcher:
             is_archive = is_archive_url(location)
         elif not path.exists():
             raise InputError(f"{path} no longer exists.", "Name the plugin's source again.")
+        elif (root := plugin_around(path)) and not (origin.subdir or (path / ".claude-plugin").exists()):
+            raise InputError(f"{path} is only a part of a plugin.", f"Name the plugin's folder: {root}")
         elif path.is_dir() and not origin.ref and not _is_bare_repository(path):
             return _Place(path, path, path.name)
         else:
