@@ -14,6 +14,7 @@ from sandboxer.errors import SandboxerError, StoreError
 from sandboxer.policy.hosts import is_loopback
 from sandboxer.server.doors import KEY_HEADER
 from sandboxer.server.errors import Refusal, response_to, shutting_down
+from sandboxer.server.mirror import SMALLER_WORKSPACE
 from sandboxer.server.team import Team
 from sandboxer.store.tokens import Token, hashed
 from sandboxer.text import size
@@ -91,13 +92,15 @@ class Gate:
         public = path in _PUBLIC or path.startswith(_PUBLIC_FOLDERS)
         identify = self._identifier(request, public)
         if public:
-            limit = _MOST_BYTES_WITHOUT_TOKEN
+            limit, fix = _MOST_BYTES_WITHOUT_TOKEN, None
         else:
             request.state.identify = identify
             request.state.token = await self._token(request, identify)
-            limit = team.options.workspace_bytes if path == UPLOADS else team.options.request_bytes
+            limit, fix = team.options.request_bytes, "Have an administrator raise SANDBOXER_REQUEST_MB."
+            if path == UPLOADS:
+                limit, fix = team.options.workspace_bytes, SMALLER_WORKSPACE
         if int(request.headers.get("content-length") or 0) > limit:
-            raise Refusal(413, _too_large(limit))
+            raise Refusal(413, _too_large(limit), fix)
         return limit
 
     async def _token(self, request: Request, identify: Callable[[], Token]) -> Token:

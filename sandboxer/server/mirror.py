@@ -25,6 +25,8 @@ from sandboxer.workspace.slot import remove_folder
 from sandboxer.workspace.staging import Staging
 from sandboxer.workspace.tree import Change, Entry, Stale, contents, is_kind, same
 
+SMALLER_WORKSPACE = "Have git ignore its large files, or have an administrator raise SANDBOXER_WORKSPACE_MB."
+
 
 def _check(change: Change) -> None:
     path, _, new = change
@@ -157,7 +159,7 @@ class Mirror:
             raise Refusal(
                 413,
                 f"The workspace is over the quota of {MOST_FILES:,} files and {size(self._most_bytes)}.",
-                "Have git ignore its large files, or have an administrator raise SANDBOXER_WORKSPACE_MB.",
+                SMALLER_WORKSPACE,
             )
 
     def _apply(self, tree: _Tree, wanted: list[Change], parcel: Parcel) -> None:

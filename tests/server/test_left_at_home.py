@@ -93,6 +93,14 @@ def test_an_ignored_settings_file_keeps_all_its_hooks_and_a_tracked_one_is_whole
     assert [run.stderr for run in ann.fire("Stop").runs] == ['{"model": "m"}']
 
 
+def test_a_fault_in_an_ignored_settings_file_is_named_where_it_is(ann):
+    ann.write(".gitignore", ".claude/")
+    ann.write(".claude/settings.local.json", '{\n"hooks": {},\n"model": oops\n}')
+    outcome = ann.fire("PreToolUse")
+    (notice,) = outcome.notices
+    assert outcome.decision == "ask" and "line 3" in notice.text
+
+
 def test_a_conditional_include_does_not_void_the_users_ignore_file(ann):
     ann.write("../../home/.config/git/ignore", "notes.txt")
     ann.write("../../home/.gitconfig", '[includeIf "gitdir:/elsewhere/"]\npath = other')

@@ -122,6 +122,8 @@ def test_quotas_hold_one_member_and_spare_the_rest(small, join):
     assert len(list(small.home.glob("workspaces/*/*"))) == 3
     ann.write("large", bytes(2 * 2**20))
     assert "quota" in ann.fire("PreToolUse").reason
+    ann.write("large", bytes(6 * 2**20))
+    assert "SANDBOXER_WORKSPACE_MB" in ann.fire("PreToolUse").notices[0].fix
 
 
 def test_runs_and_payloads_go_after_the_retention(new_server, join):
