@@ -106,6 +106,8 @@ def _unwrapped(words: list[str]) -> list[str]:
             start += 1
         elif program in _RUNNERS and following[:1] == ["run"]:
             start += 2
+        elif program == "uv" and following[:2] == ["tool", "run"]:
+            start += 3
         elif program.startswith("python") and "-m" in following:
             start += following.index("-m") + 2
         else:

@@ -45,6 +45,8 @@ _HARMLESS = {
     "exec",
     "image",
     "hook",
+    "schema",
+    "completion",
 }
 _HARMLESS_IN = {
     "hooks": {"list", "check"},

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sandboxer.agents.editors import Editor, edit, handlers, remove_handler
-from sandboxer.agents.native import native_files, table
+from sandboxer.agents.native import is_switched_off, native_files, table
 from sandboxer.agents.record import Connection, Move, MovedHook, Record
 from sandboxer.documents import read_bytes, write_atomically
 from sandboxer.errors import InputError
@@ -35,6 +35,7 @@ def host_files(connection: Connection, project: Path | None) -> Iterator[HostFil
     for path in dict.fromkeys(native_files(connection, project)):
         found = read_own_file(HookPath(connection.agent.name, path)).hooks
         hooks = [hook for hook in found if hook.kind == "command" and hook.enabled and not is_wiring(hook)]
+        hooks = [hook for hook in hooks if not is_switched_off(connection, project, hook)]
         places = {("hooks", event, group, "hooks", index) for event, group, index, _ in handlers(table(path))}
         movable = [
             hook for hook in hooks if hook.event in connection.agent.events and hook.location in places

@@ -9,11 +9,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sandboxer.agents.profiles import CLAUDE, CODEX
+from sandboxer.agents.profiles import CLAUDE, CODEX, GEMINI
 from sandboxer.agents.record import Connection
 from sandboxer.dialects.syntax import member
 from sandboxer.documents import read_json, read_toml
 from sandboxer.errors import InputError
+from sandboxer.events import fold
 from sandboxer.hooks import Hook
 from sandboxer.plugins.contents import Contents, read_contents
 from sandboxer.plugins.fetch.marketplaces import read_marketplace
@@ -73,6 +74,26 @@ def table(path: Path, *keys: str, stamps: Stamps | None = None) -> dict[str, Any
         value = member(read_toml(path) if path.suffix == ".toml" else read_json(path), *keys)
         return value if isinstance(value, dict) else {}
     return {}
+
+
+def codex_state(
+    connection: Connection, path: Path, event: str, group: object, index: object
+) -> dict[str, Any]:
+    """Codex keeps an entry's approval and its switch under `<file>:<event>:<group>:<place>`."""
+    keys = {fold(f"{it}:{event}:{group}:{index}") for it in (path, path.resolve())}
+    states = table(connection.file.with_name("config.toml"), "hooks", "state")
+    return next((it for key, it in states.items() if fold(key) in keys and isinstance(it, dict)), {})
+
+
+def is_switched_off(connection: Connection, project: Path | None, hook: Hook) -> bool:
+    """Whether the user has done so in the agent, which may note that in another file than the hook's."""
+    if connection.agent is CODEX and len(hook.location) == 5:
+        state = codex_state(connection, hook.file, hook.native_event, hook.location[2], hook.location[4])
+        return state.get("enabled") is False
+    if connection.agent is GEMINI:
+        lists = (table(file, "hooksConfig").get("disabled") for file in native_files(connection, project))
+        return any(isinstance(it, list) and (hook.fields.get("name") or hook.command) in it for it in lists)
+    return False
 
 
 def native_plugins(

@@ -7,17 +7,23 @@ from pathlib import Path
 
 from sandboxer.agents.adoption import why_not
 from sandboxer.agents.moving import host_files
-from sandboxer.agents.native import NativePlugin, native_files, native_plugins, table
+from sandboxer.agents.native import (
+    NativePlugin,
+    codex_state,
+    is_switched_off,
+    native_files,
+    native_plugins,
+    table,
+)
 from sandboxer.agents.profiles import CLAUDE, CODEX
 from sandboxer.agents.record import Connection
 from sandboxer.agents.stripping import with_front_matter_commands
 from sandboxer.agents.wiring import is_wired, wired
-from sandboxer.events import fold
 from sandboxer.hooks import Hook
 from sandboxer.outcome import Notice
 from sandboxer.plugins.front_matter import front_matter_hooks
 from sandboxer.plugins.manifests import DEFAULT_HOOKS
-from sandboxer.sources.files import HookPath, read_own_file
+from sandboxer.sources.files import HookPath, is_wiring, read_own_file
 from sandboxer.text import one_line
 
 _MANAGED = {
@@ -106,6 +112,9 @@ def faults(connection: Connection, project: Path | None) -> Iterator[Notice]:
             yield notice(f"{path} allows only managed hooks, so sandboxer is never called.", None)
         if path != connection.file and any(wired(table(path))):
             yield notice(f"{path} calls sandboxer too, so hooks run twice.", "Delete those entries.")
+    if off_events := _switched_off(connection, project):
+        text = f"sandboxer's entries for {', '.join(off_events)} are switched off in {agent.title}."
+        yield notice(text, "Enable them under /hooks.")
     if agent is CODEX and (waiting := _unapproved(connection)):
         yield notice(
             f"Codex has not been told to trust the entries for {', '.join(waiting)}.", agent.reloading
@@ -116,14 +125,13 @@ def faults(connection: Connection, project: Path | None) -> Iterator[Notice]:
 
 
 def _unapproved(connection: Connection) -> list[str]:
-    """Codex keeps an approval under `<file>:<event>:<group>:<place>`."""
-    state = table(connection.file.with_name("config.toml"), "hooks", "state")
-    approved = {
-        fold(key) for key, value in state.items() if isinstance(value, dict) and "trusted_hash" in value
-    }
-    paths = (connection.file, connection.file.resolve())
     return [
         event
         for event, group, index, _ in wired(table(connection.file))
-        if approved.isdisjoint(fold(f"{path}:{event}:{group}:{index}") for path in paths)
+        if "trusted_hash" not in codex_state(connection, connection.file, event, group, index)
     ]
+
+
+def _switched_off(connection: Connection, project: Path | None) -> list[str]:
+    entries = filter(is_wiring, read_own_file(HookPath(connection.agent.name, connection.file)).hooks)
+    return [hook.native_event for hook in entries if is_switched_off(connection, project, hook)]

@@ -170,6 +170,34 @@ def test_every_hook_runs_once_wherever_a_take_over_is_cut_short(project, home, t
     assert running() == ["echo plugin", "echo project", "echo user"]
 
 
+def switch_off_in_codex(home, place):
+    write(home / ".codex/config.toml", f'[hooks.state."{home}/.codex/hooks.json:{place}"]\nenabled = false\n')
+
+
+@pytest.mark.parametrize("agent", ["codex", "gemini"])
+def test_hook_that_the_user_switched_off_in_the_agent_is_not_brought_to_life(project, home, agent):
+    event = "PreToolUse" if agent == "codex" else "BeforeTool"
+    handlers = [{"type": "command", "command": f"echo {it} >&2; exit 2", "name": it} for it in ("off", "on")]
+    declared = {"hooks": {event: [{"hooks": [it]} for it in handlers]}}
+    if agent == "codex":
+        write(home / ".codex/hooks.json", declared)
+        switch_off_in_codex(home, "pre_tool_use:0:0")
+    else:
+        write(project.root / ".gemini/settings.json", declared)
+        write(home / ".gemini/settings.json", {"hooksConfig": {"disabled": ["off"]}})
+    assert "still runs" not in succeed(project, "connect", agent, "--yes", "--take-over").stderr
+    assert '"on"' in succeed(project, "hook", agent, event, input="{}").stdout
+
+
+@pytest.mark.parametrize("agent", ["codex", "gemini"])
+def test_doctor_tells_of_an_entry_that_is_switched_off_in_the_agent(project, home, agent):
+    succeed(project, "connect", agent, "--yes")
+    assert "switched off" not in succeed(project, "doctor").stdout
+    switch_off_in_codex(home, "pre_tool_use:0:0")
+    write(project.root / ".gemini/settings.json", {"hooksConfig": {"disabled": ["sandboxer"]}})
+    assert "switched off" in succeed(project, "doctor").stdout
+
+
 def test_copy_keeps_all_but_command_hooks(tmp_path):
     plugin = make_plugin(tmp_path / "zoo", Stop=VERDICT, PreToolUse="echo default")
     inline = hooks(Stop="echo inline")["hooks"]

@@ -26,6 +26,7 @@ def judge(tmp_path):
         "FOO=1 timeout 5 sandboxer disconnect claude",
         "python3 -m sandboxer plugin disable guard",
         "uv run sandboxer hooks remove 1",
+        "uv tool run sandboxer pause",
         "bash -lc 'yes | sandboxer plugin install ./x'",
         'echo "$(sand"boxer" revoke guard)"',
         "sh <<'END'\nsandboxer pause\nEND",
@@ -56,6 +57,7 @@ def test_changing_command_is_asked_about(judge, command):
     [
         "ls -la ~ && rm -rf build/* ./*.pyc",
         "sandboxer runs --json | jq .",
+        "sandboxer schema hooks > hooks.schema.json; sandboxer completion zsh",
         "sandboxer plugin list; sandboxer doctor; sandboxer allow --help",
         "git commit -m 'Explain sandboxer allow and disableAllHooks'",
         "git add .sandboxer/hooks",
