@@ -8,7 +8,9 @@ from sandboxer.hooks import Reply
 
 _NEEDS_NO_QUOTES = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
 _PLACEHOLDER = re.compile(r"\$\{([^{}$]+)\}")
-_TOKEN = re.compile(r"""\$\{(\w+)(?::?-[\w./]*)?\}|\$(\w+)|\$\(|<<<|<<|\\.|(?<!\S)\#|['"`()\n]""")
+_TOKEN = re.compile(
+    r"""\$\{(\w+)(?::?-(?:\$\(pwd\)|[\w./$]*))?\}|\$(\w+)|\$\(|<<<|<<|\\.|(?<!\S)\#|['"`()\n]"""
+)
 _BASH_ONLY = re.compile(
     r"\[\[ |<<<|[<>]\(|&>|\$'|\bpipefail\b|(?<![^\s;&|(])source |\$\{\w+(?:/|:\d|,,|\^\^)"
 )

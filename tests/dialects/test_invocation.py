@@ -34,7 +34,9 @@ def test_a_plugins_path_stays_one_word_however_it_is_quoted(tmp_path, dialect, n
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("word", ["$CLAUDE_PROJECT_DIR", "${CLAUDE_PROJECT_DIR:-.}"])
+@pytest.mark.parametrize(
+    "word", ["$CLAUDE_PROJECT_DIR", *(f"${{CLAUDE_PROJECT_DIR:-{it}}}" for it in (".", "$PWD", "$(pwd)"))]
+)
 def test_an_unquoted_variable_stays_one_word(tmp_path, word):
     started = invocation(
         hook("lyna", "Stop", command=f"printf '<%s>' {word}"), places=replace(PLACES, project="/a b")

@@ -32,6 +32,11 @@ def test_crlf_scripts(project):
     assert project.sh("python3 guard.py").stdout == "fine\n"
 
 
+def test_a_script_with_a_byte_order_mark_is_not_taken_for_a_block(project):
+    project.write("guard.sh", "\ufeff#!/bin/bash\nnames=(a b)\n", 0o755)
+    assert_broken(project.hook("./guard.sh"), "guard.sh", "byte-order mark")
+
+
 def test_a_script_that_is_not_executable(project):
     project.write("guard.sh", "#!/bin/sh\n")
     for fields in ({}, {"args": []}):

@@ -61,8 +61,12 @@ def unfit_script(scene: Scene, code: int, stderr: str) -> Finding | None:
             return Finding(
                 f"can't run: {name} is not executable.", f"{author} run `{command}`." if author else command
             )
+        fix = f"{author} save it" if author else "Save it"
+        if line.startswith(b"\xef\xbb\xbf#!") and "\ufeff#!" in stderr:
+            return Finding(
+                f"is broken: {name} begins with a byte-order mark.", f"{fix} as UTF-8 without one."
+            )
         if line.endswith(b"\r\n") and (is_shell or (code in (126, 127) and line.startswith(b"#!"))):
-            fix = f"{author} save it" if author else "Save it"
             return Finding(f"is broken: {name} has CR LF (Windows) line ends.", f"{fix} with LF line ends.")
     return None
 
