@@ -79,6 +79,27 @@ def warm(bench: Bench) -> Iterator[Row]:
     yield cpu_costs("a warm run", 2000, lambda: fire(box))
 
 
+def talking(bench: Bench) -> Iterator[Row]:
+    box = bench.box(bench.project("talking", 'tail -n 1 "$(jq -r .transcript_path)" >/dev/null'))
+
+    def turn(name: str, mode: str, lines: int) -> Callable[[], None]:
+        transcript, count = bench.top / name, itertools.count()
+        transcript.write_text(f"{'x' * 999}\n" * 10_000)
+
+        def add_and_fire() -> None:
+            with open(transcript, mode) as file:
+                file.write(f"{next(count):999}\n" * lines)
+            ran(box.fire("PreToolUse", PAYLOAD | {"transcript_path": str(transcript)}))
+
+        return add_and_fire
+
+    ways = {
+        "A hook that reads a 10 MB transcript, after a new line": turn("growing.jsonl", "a", 1),
+        "The same after a rewrite": turn("rewritten.jsonl", "w", 10_000),
+    }
+    yield from itertools.starmap(Row, side_by_side(ways, 10).items())
+
+
 def served(bench: Bench, count: int = 2000) -> Iterator[Row]:
     with fresh_postgres() as url, psycopg.connect(url, autocommit=True) as database:
         bench.environ["SANDBOXER_DATABASE_URL"] = url
@@ -143,7 +164,7 @@ def idle(bench: Bench, count: int = 20) -> Iterator[Row]:
 
 def main() -> None:
     print(HEADING)
-    for section in (warm, served, cold, idle):
+    for section in (warm, talking, served, cold, idle):
         with scratch("kubernetes") as bench:
             bench.environ["KUBECONFIG"] = os.environ["KUBECONFIG"]
             for row in section(bench):
