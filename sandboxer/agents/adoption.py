@@ -13,7 +13,7 @@ from itertools import count
 from pathlib import Path
 
 from sandboxer.agents.editors import Editor, edit
-from sandboxer.agents.native import MARKETPLACE, NativePlugin, table
+from sandboxer.agents.native import MARKETPLACE, NativePlugin, is_switched_off, table
 from sandboxer.agents.profiles import CLAUDE, CODEX, GEMINI
 from sandboxer.agents.record import Connection, Record, TakenPlugin
 from sandboxer.agents.skills import StandIns
@@ -40,6 +40,8 @@ def why_not(connection: Connection, plugin: NativePlugin) -> str | None:
     commands = (hook for hook in plugin.hooks if hook.kind == "command")
     if hook := next((hook for hook in commands if hook.event not in connection.agent.events), None):
         return f"its {hook.native_event} hook can't be handed over"
+    if hook := next((hook for hook in plugin.hooks if is_switched_off(connection, None, hook, plugin)), None):
+        return f"its {hook.native_event} hook is switched off, and sandboxer would run it"
     return None
 
 
@@ -148,8 +150,10 @@ def _as_the_agent_has_it(
 def _is_installed(installer: Installer, plugin: Plugin, native: NativePlugin) -> bool:
     if not (row := installer.plugins.table.find(plugin.name)):
         return False
-    ours = set(map(handler_key, installer.plugins.load(row).contents.hooks))
-    if not row.enabled or not ours.issuperset(map(handler_key, native.hooks)):
+    installed = installer.plugins.load(row)
+    ours = {it.relay or handler_key(it) for it in (*installed.contents.hooks, *installed.relayed_hooks)}
+    needed = {it.relay or handler_key(it) for it in (*native.hooks, *plugin.relayed_hooks)}
+    if not row.enabled or not needed <= ours:
         state = "with other hooks" if row.enabled else "and is disabled"
         raise InputError(
             f"A plugin named {row.name} is installed in sandboxer {state}.",

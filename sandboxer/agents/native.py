@@ -76,19 +76,21 @@ def table(path: Path, *keys: str, stamps: Stamps | None = None) -> dict[str, Any
     return {}
 
 
-def codex_state(
-    connection: Connection, path: Path, event: str, group: object, index: object
-) -> dict[str, Any]:
-    """Codex keeps an entry's approval and its switch under `<file>:<event>:<group>:<place>`."""
-    keys = {fold(f"{it}:{event}:{group}:{index}") for it in (path, path.resolve())}
+def codex_state(connection: Connection, file: Path | str, *place: object) -> dict[str, Any]:
+    """Codex keeps an entry's approval and its switch under `<file>:<event>:<group>:<index>`."""
+    names = (file, file.resolve()) if isinstance(file, Path) else (file,)
+    keys = {fold(":".join(map(str, (name, *place)))) for name in names}
     states = table(connection.file.with_name("config.toml"), "hooks", "state")
     return next((it for key, it in states.items() if fold(key) in keys and isinstance(it, dict)), {})
 
 
-def is_switched_off(connection: Connection, project: Path | None, hook: Hook) -> bool:
+def is_switched_off(
+    connection: Connection, project: Path | None, hook: Hook, plugin: NativePlugin | None = None
+) -> bool:
     """Whether the user has done so in the agent, which may note that in another file than the hook's."""
     if connection.agent is CODEX and len(hook.location) == 5:
-        state = codex_state(connection, hook.file, hook.native_event, hook.location[2], hook.location[4])
+        file = f"{plugin.id}:{os.path.relpath(hook.file, plugin.root)}" if plugin else hook.file
+        state = codex_state(connection, file, hook.native_event, hook.location[2], hook.location[4])
         return state.get("enabled") is False
     if connection.agent is GEMINI:
         lists = (table(file, "hooksConfig").get("disabled") for file in native_files(connection, project))

@@ -198,6 +198,22 @@ def test_doctor_tells_of_an_entry_that_is_switched_off_in_the_agent(project, hom
     assert "switched off" in succeed(project, "doctor").stdout
 
 
+def test_plugin_with_a_hook_that_is_switched_off_stays_with_the_agent(project, home):
+    make_plugin(home / ".codex/plugins/cache/shop/zoo/1.0.0", Stop="true")
+    state = '[hooks.state."zoo@shop:hooks/hooks.json:stop:0:0"]\nenabled = false\n'
+    write(home / ".codex/config.toml", f'[plugins."zoo@shop"]\nenabled = true\n{state}')
+    done = succeed(project, "connect", "codex", "--yes", "--take-over")
+    assert "Took over" not in done.stdout and "its Stop hook is switched off" in done.stderr
+
+
+def test_installed_plugin_that_lacks_a_skills_hooks_does_not_stand_in(project, home, tmp_path):
+    plugin = make_plugin(tmp_path / "shop/zoo", Stop="true")
+    succeed(project, "plugin", "install", plugin, "--yes")
+    write(plugin / "skills/tidy/SKILL.md", SKILL)
+    install_in_claude(home, plugin)
+    assert "with other hooks" in succeed(project, "connect", "claude", "--yes", "--take-over").stderr
+
+
 def test_copy_keeps_all_but_command_hooks(tmp_path):
     plugin = make_plugin(tmp_path / "zoo", Stop=VERDICT, PreToolUse="echo default")
     inline = hooks(Stop="echo inline")["hooks"]
