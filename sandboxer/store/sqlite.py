@@ -71,7 +71,9 @@ class SQLite(Database):
             ) from error
 
     def _connect(self, wait: float = BUSY_SECONDS) -> sqlite3.Connection:
-        connection = sqlite3.connect(self.path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            self.path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
         connection.execute("PRAGMA synchronous = NORMAL")
         # A long reader lets the journal grow, and it would otherwise keep that size.
         connection.execute(f"PRAGMA journal_size_limit = {8 * 2**20}")
