@@ -1,6 +1,7 @@
 """Fixtures for every test: a clean environment, each real backend, and a project to fire events at."""
 
 import os
+import signal
 from functools import cache
 
 import pytest
@@ -20,6 +21,9 @@ _ENGINES = {
     "podman": {"DOCKER_HOST": os.environ.get("SANDBOXER_TEST_PODMAN_HOST", "unix:///no-podman-configured")},
     "gvisor": {"SANDBOXER_RUNTIME": os.environ.get("SANDBOXER_TEST_GVISOR_RUNTIME", "runsc")},
 }
+
+# A shell's background job ignores SIGINT, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
