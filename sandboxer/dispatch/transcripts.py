@@ -87,7 +87,7 @@ def _update(original: str, copy: Path) -> None:
         fcntl.flock(target, fcntl.LOCK_EX)
         theirs, ours = os.fstat(source.fileno()), os.fstat(target.fileno())
         rewritten = theirs.st_size == ours.st_size and theirs.st_mtime_ns != ours.st_mtime_ns
-        if rewritten or not _starts_with(source, target, ours.st_size):
+        if rewritten or ends(source, ours.st_size) != ends(target, ours.st_size):
             target.truncate(0)
         source.seek(target.seek(0, os.SEEK_END))
         shutil.copyfileobj(source, target)
@@ -95,10 +95,10 @@ def _update(original: str, copy: Path) -> None:
         os.utime(target.fileno(), ns=(time.time_ns(), theirs.st_mtime_ns))
 
 
-def _starts_with(source: BinaryIO, copy: BinaryIO, length: int) -> bool:
-    """Judged by both ends of the copy."""
+def ends(file: BinaryIO, length: int) -> str:
+    """A digest of both ends of a file's first `length` bytes, which tells whether it has only grown."""
     spans = ((min(_SAMPLE, length), start) for start in (0, max(0, length - _SAMPLE)))
-    return all(os.pread(source.fileno(), *span) == os.pread(copy.fileno(), *span) for span in spans)
+    return hashlib.sha256(b"".join(os.pread(file.fileno(), *span) for span in spans)).hexdigest()
 
 
 def _remove_old(folder: Path) -> None:

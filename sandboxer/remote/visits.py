@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from sandboxer.dispatch import Call
+from sandboxer.dispatch.transcripts import ends
 from sandboxer.documents import read_toml
 from sandboxer.errors import SandboxError
 from sandboxer.hooks import Reply
@@ -31,7 +32,6 @@ from sandboxer.team.wire import (
     Writes,
     decoded,
     encoded,
-    ends,
 )
 from sandboxer.text import printable, size
 from sandboxer.workspace import git, gitconfig

@@ -5,7 +5,8 @@ import threading
 import time
 from pathlib import Path
 
-from sandboxer.team.wire import MOST_TRANSCRIPT_BYTES, Transcript, ends
+from sandboxer.dispatch.transcripts import ends
+from sandboxer.team.wire import MOST_TRANSCRIPT_BYTES, Transcript
 
 _MOST_KEPT = 16
 _KEPT_SECONDS = 86400

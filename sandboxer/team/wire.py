@@ -1,9 +1,7 @@
 """The bodies of the requests and answers that pass between a client and a team server."""
 
 import base64
-import hashlib
-import os
-from typing import Annotated, Any, BinaryIO, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote, unquote
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
@@ -314,9 +312,3 @@ class HookView(Message):
 class HookList(Message):
     hooks: list[HookView]
     problems: list[str]
-
-
-def ends(file: BinaryIO, length: int) -> str:
-    """A digest of both ends of a file's first `length` bytes, which tells whether it has only grown."""
-    spans = ((min(4096, length), start) for start in (0, max(0, length - 4096)))
-    return hashlib.sha256(b"".join(os.pread(file.fileno(), *span) for span in spans)).hexdigest()
