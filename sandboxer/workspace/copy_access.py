@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -27,6 +27,7 @@ from sandboxer.workspace.paths import (
 )
 from sandboxer.workspace.private_copy import PrivateCopy
 from sandboxer.workspace.sync import Reasons
+from sandboxer.workspace.tree import Change, Entry, Tree
 
 PATIENCE = 2.0
 """Seconds from a run's start for which a later one waits, rather than replace files under it."""
@@ -56,6 +57,7 @@ class CopyAccess(Access):
         self._published = -1
         self._started: list[float] = []
         self._keep = False
+        self._unfinished: set[str] = set()
 
     def mounts(self) -> tuple[Mount, ...]:
         with self._lock:
@@ -82,6 +84,12 @@ class CopyAccess(Access):
                 self._started.remove(started)
                 self._keep |= not result.discard
                 self._lock.notify_all()
+                if self._copy:
+                    # Nothing shows which run wrote a file, so it counts as the work of the next to end.
+                    touched = self._copy.tree.touched()
+                    self._unfinished = (
+                        self._unfinished | touched if result.discard else self._unfinished - touched
+                    )
                 if not self._started and self._copy:
                     self._carry_out(result)
 
@@ -118,18 +126,24 @@ class CopyAccess(Access):
 
     def _carry_out(self, result: RunResult) -> None:
         keep, self._keep = self._keep, False
+        unfinished, self._unfinished = self._unfinished, set()
         try:
             copy, rules = self._catch_up()
         except (SandboxError, OSError):
-            if not keep:
+            if unfinished or not keep:
                 # Or the next run would carry out what this one left half done.
                 self._drop_copy()
             raise
-        if keep:
-            changed, refused = copy.sync.carry_out(rules.refusals)
-        else:
-            reason = "discarded: the hook did not finish"
-            changed, refused = copy.sync.carry_out(lambda changes, *_: {c.path: reason for c in changes})
+
+        def judge(changes: list[Change], host: Mapping[str, Entry], tree: Tree) -> Reasons:
+            paths = {change.path for change in changes}
+            if reason := copy.why_no_room(changes) if keep else "discarded: the hook did not finish":
+                return dict.fromkeys(paths, reason)
+            refused = dict.fromkeys(paths & unfinished, "discarded: a hook was killed as this was written")
+            # Where a link leads depends on which others are made.
+            return refused | rules.refusals([it for it in changes if it.path not in refused], host, tree)
+
+        changed, refused = copy.sync.carry_out(judge)
         result.changed, result.refused = list(map(_printable, changed)), _summarize(refused)
         # Refused changes are undone now. If that fails, the next run fails with the cause.
         with suppress(SandboxError, OSError):
@@ -184,6 +198,11 @@ class CopyAccess(Access):
             path = relative(target, self._root)
             is_git = split(target)[1] == ".git" and os.path.isdir(target)
             if path is not None and not (is_git and (self._grants is None or path in opened)):
+                sealed[path] = stamp
+        # The filter would refuse a stash in a submodule, but not its undoing of the user's edits there.
+        for path in (f"{folder}/modules" for folder in opened):
+            stamp = self._probes[f"{self._root}/{path}"] = probe(f"{self._root}/{path}")
+            if stamp and os.path.realpath(f"{self._root}/{path}") == f"{self._root}/{path}":
                 sealed[path] = stamp
         tops = {}
         # While a folder is held open, one that replaces it can't get its inode number.

@@ -41,9 +41,7 @@ class Filter:
             folder, name = split(fold(change.path))
             is_index = (split(folder)[1], name) == (".git", "index")
             if is_index and change.path not in refused and (reason := judge.by_index(change, copy)):
-                # Half of a commit is worse than none.
-                inside = f"{split(change.path)[0]}/"
-                refused |= {other.path: reason for other in changes if other.path.startswith(inside)}
+                refused[change.path] = reason
         # Refusing one link changes where others lead.
         while more := dict(judge.by_links([change for change in changes if change.path not in refused])):
             refused |= more

@@ -186,6 +186,20 @@ class HostTree(LocalTree):
 class CopyTree(LocalTree):
     """The private copy. It is ours, so we undo a hook's locking us out of it."""
 
+    def __init__(self, root: str, staging: Staging, most_bytes: int) -> None:
+        super().__init__(root, staging, most_bytes)
+        self._touched: set[str] = set()
+
+    def touched(self) -> set[str]:
+        """The paths written since the last call. Closing a file counts, also when a kill closes it."""
+        self.scan()
+        touched, self._touched = self._touched, set()
+        return touched
+
+    def _record(self, path: str, entry: Entry | None) -> None:
+        self._touched.add(path)
+        super()._record(path, entry)
+
     def scan(self) -> None:
         if os.fstat(self.handle).st_mode & 0o700 != 0o700:
             os.fchmod(self.handle, 0o700)

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -10,10 +11,11 @@ from sandboxer.workspace.local_tree import CopyTree, HostTree
 from sandboxer.workspace.paths import lineage, stamp_of
 from sandboxer.workspace.slot import Slot
 from sandboxer.workspace.sync import MOST_BYTES_OUT, Sync
-from sandboxer.workspace.tree import is_kind
+from sandboxer.workspace.tree import Change, is_kind
 
 MOST_FILES = 500_000
 MOST_BYTES = 4 << 30
+_NEARLY_FULL = 1 << 20
 
 _generations = itertools.count()
 
@@ -29,9 +31,9 @@ class PrivateCopy:
             stack.callback(lambda: self._slot.release(self._reusable))
             self.host = HostTree(root, self._slot.staging, MOST_BYTES)
             stack.callback(self.host.close)
-            tree = CopyTree(str(self._slot.tree), self._slot.staging, MOST_BYTES + MOST_BYTES_OUT)
-            stack.callback(tree.close)
-            self.sync = Sync(self.host, tree, dry)
+            self.tree = CopyTree(str(self._slot.tree), self._slot.staging, MOST_BYTES + MOST_BYTES_OUT)
+            stack.callback(self.tree.close)
+            self.sync = Sync(self.host, self.tree, dry)
             self._resources = stack.pop_all()
         self.scratch = self._slot.staging.folder
         self.root_stamp = stamp_of(os.fstat(self.host.handle))
@@ -50,6 +52,14 @@ class PrivateCopy:
         if not self._mount_points.isdisjoint(self.sync.carry_in(busy)):
             self.generation = next(_generations)
 
+    def why_no_room(self, changes: list[Change]) -> str | None:
+        """A hook that met a full disk may have cut files short, and a full project would take only a part."""
+        if _lacks_room(self.tree.root, _NEARLY_FULL):
+            return "discarded: the disk that holds sandboxer's state is full"
+        if _lacks_room(self.host.root, sum(new.size for _, _, new in changes if new)):
+            return "discarded: the project's disk has no room for the run's changes"
+        return None
+
     def source_of(self, top: str) -> str | None:
         """Where the copy of a granted folder is, provided that only folders lie on the way."""
         if all(is_kind(self.sync.copy_entries.get(step), "folder") for step in lineage(top) if step):
@@ -59,3 +69,8 @@ class PrivateCopy:
     def close(self, reusable: bool) -> None:
         self._reusable = reusable
         self._resources.close()
+
+
+def _lacks_room(folder: str, size: int) -> bool:
+    usage = shutil.disk_usage(folder)
+    return usage.total > 0 and usage.free < size  # Some network file systems report no sizes.

@@ -56,7 +56,7 @@ _agent_settings = re.compile(
 _script = re.compile(r".*\.(sh|bash|zsh|fish|py|[cm]?[jt]s|rb|pl|php|ps1)", re.DOTALL).fullmatch
 # An allow list: git also takes commands from places such as a rebase's to-do list.
 _git_data = re.compile(
-    r"""index | packed-refs | ([a-z_]+_)?head | auto_merge | [a-z]+_(edit)?msg
+    r"""index | packed-refs | info/refs | ([a-z_]+_)?head | auto_merge | [a-z]+_(edit)?msg
     | (refs|logs|reftable)(/.*)?(?<!\.lock)
     | objects(/(?!info/(http-)?alternates).*)? | lfs(/(objects|tmp)(/.*)?)?""",
     re.VERBOSE,

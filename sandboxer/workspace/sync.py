@@ -1,7 +1,8 @@
 """Carry the host's changes into a copy, and the copy's changes out through a filter."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from sandboxer.workspace import commits
 from sandboxer.workspace.paths import fold, lineage, split, within
 from sandboxer.workspace.tree import (
     EMPTY_FILE,
@@ -40,6 +41,7 @@ class Sync:
         self._inward: set[str] = set()
         self._outward: set[str] = set()
         self._contested: set[str] = set()
+        self._narrowed: set[str] = set()
         self._overruled: Reasons = {}
         # Whatever the copy holds by now is no run's work.
         self._pull_copy()
@@ -50,6 +52,8 @@ class Sync:
             _store(self.host_entries, path, new)
             if not same(old, new):
                 self._inward.add(path)
+            elif _is_more_open(old, new):
+                self._narrowed.add(path)
             (self.unread.add if new and new.content == UNREAD else self.unread.discard)(path)
 
     def hide(self, paths: frozenset[str]) -> None:
@@ -64,9 +68,13 @@ class Sync:
 
     def carry_in(self, busy: bool = False) -> list[str]:
         """Bring the copy up to date, and list the paths written. With `busy`, hooks are at work in it."""
-        if not self._inward:
+        if not (self._inward or self._narrowed):
             return []
         self._pull_copy()
+        if not busy:
+            # Or a hook that moves or copies the file would open it to other users again.
+            self._inward |= self._narrowed - self._outward
+            self._narrowed = set()
         changes = self._changes_in()
         self._inward = {change.path for change in changes}
         if busy:
@@ -98,7 +106,7 @@ class Sync:
         for path, _, _ in changes:
             if path in self._inward or path in self._contested:
                 refused.setdefault(path, CONFLICT)
-        spread(refused, changes)
+        spread(refused, changes, self._inward | self._contested)
         for step in apply_out(changes, refused, self._copy, None if self._dry else self._host):
             _store(self.host_entries, step.path, step.new)
         self._inward.update(refused)
@@ -119,14 +127,16 @@ class Sync:
             return EMPTY_FILE
         return entry._replace(mode=entry.mode & 0o777) if entry and is_setuid(entry) else entry
 
-    def _differing(self, paths: set[str]) -> Iterator[tuple[str, Entry | None]]:
+    def _differing(self, paths: set[str], modes: bool = False) -> Iterator[tuple[str, Entry | None]]:
         for path in sorted(paths):
-            held = self.copy_entries.get(path)
-            if not same(held, self._shown(path)) or is_setuid(held):
+            held, shown = self.copy_entries.get(path), self._shown(path)
+            if not same(held, shown) or is_setuid(held) or (modes and _is_more_open(held, shown)):
                 yield path, held
 
     def _changes_in(self) -> list[Change]:
-        return [Change(path, held, self._shown(path)) for path, held in self._differing(self._inward)]
+        return [
+            Change(path, held, self._shown(path)) for path, held in self._differing(self._inward, modes=True)
+        ]
 
     def _changes_out(self) -> list[Change]:
         return [
@@ -136,14 +146,17 @@ class Sync:
 
 def apply_out(changes: list[Change], refused: Reasons, copy: Tree, host: Tree | None) -> list[Change]:
     """Make the changes that are not refused, and return the steps made. Those that fail join `refused`."""
-    stranded = {new.content for path, _, new in changes if path in refused and new and new.size}
-    made = []
-    for step in steps([change for change in changes if change.path not in refused]):
+    stranded = any(path in refused and new and new.size for path, _, new in changes)
+    passing = sorted((change for change in changes if change.path not in refused), key=commits.objects_first)
+    arriving = {new.content for _, _, new in passing if new}
+    made, halted = [], None
+    for step in steps(passing):
         path, old, new = step
-        if new and within(path, refused):
-            refused.setdefault(path, CONFLICT)
-        elif old and not new and old.content in stranded:
-            refused[path] = "kept: its move to another name was refused"
+        if halted or (new and within(path, refused)):
+            refused.setdefault(path, halted or CONFLICT)
+        elif stranded and old and old.size and not new and old.content not in arriving:
+            # Nothing shows which new file was made of which old one.
+            refused[path] = "kept: a file that may have taken its place was refused"
         elif host:
             try:
                 host.apply(step, contents(copy, path, new))
@@ -153,8 +166,15 @@ def apply_out(changes: list[Change], refused: Reasons, copy: Tree, host: Tree | 
             except OSError as error:
                 refused[path] = f"it could not be written: {error.strerror}"
         if path in refused and new and new.size:
-            stranded.add(new.content)
+            stranded = True
+            arriving.discard(new.content)
+        if path in refused and new and commits.is_git_data(path):
+            halted = refused[path]
     return made
+
+
+def _is_more_open(one: Entry | None, other: Entry | None) -> bool:
+    return bool(one and other and one.kind == "file" and one.mode & ~other.mode & 0o077)
 
 
 def _store(entries: dict[str, Entry], path: str, entry: Entry | None) -> None:
@@ -176,8 +196,9 @@ def over_limit(changes: list[Change]) -> Reasons:
     return {change.path: reason for change in changes}
 
 
-def spread(refused: Reasons, changes: list[Change]) -> None:
+def spread(refused: Reasons, changes: list[Change], changed_on_host: Iterable[str] = ()) -> None:
     """A refused folder takes its contents along, and no folder is made or removed for refused ones."""
+    commits.refuse_whole(refused, changes, changed_on_host)
     if not refused:
         return
     for path, _, _ in changes:

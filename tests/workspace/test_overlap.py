@@ -16,7 +16,7 @@ def test_no_file_is_carried_out_while_another_run_may_be_writing_it(project):
     copy = project.copy_of(view)
     with view.run() as slow, open(copy / "slow", "w", buffering=1) as file:
         file.write("half\n")
-        with view.run(discard=True):
+        with view.run():
             (copy / "quick").write_text("done")
         assert project.listing() == []
         file.write("whole\n")
