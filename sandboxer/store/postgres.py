@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from contextlib import closing, contextmanager
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import psycopg
 import sqlalchemy as sa
-from psycopg.abc import Buffer
+from psycopg.abc import Buffer, PQGen
 from psycopg.adapt import Dumper, Loader
 from psycopg.conninfo import conninfo_attempts, conninfo_to_dict, timeout_from_conninfo
 
@@ -17,9 +17,12 @@ from sandboxer.errors import InputError, StoreError
 from sandboxer.store import tables
 from sandboxer.store.database import BUSY_SECONDS, HURRIED_SECONDS, Database, Locked
 
+_Result = TypeVar("_Result")
+
 # An advisory lock stands in for SQLite's write lock. The number is "sandboxr" in ASCII.
 _LOCK = 0x73616E64626F7872
 _MIGRATION_SECONDS = 120
+_ANSWER_SECONDS = 3.0
 _SLOW_SECONDS = 1.0
 _PROBE_SECONDS = 0.5
 _DEFAULTS = {
@@ -52,6 +55,29 @@ class _TextDumper(Dumper):
 class _TextLoader(Loader):
     def load(self, data: Buffer) -> str:
         return str(data, "utf-8").replace("\uffff0", "\0").replace("\uffff1", "\uffff")
+
+
+class _Connection(psycopg.Connection[Any]):
+    """A frozen database's kernel still acknowledges every packet, so no timeout of TCP's ends the wait."""
+
+    allowance = 0.0
+    """The seconds that a statement may take on top, waiting for a lock or working."""
+
+    def wait(self, gen: PQGen[_Result], *arguments: Any, **options: Any) -> _Result:
+        return super().wait(self._bounded(gen), *arguments, **options)
+
+    def _bounded(self, gen: PQGen[_Result]) -> PQGen[_Result]:
+        """psycopg resumes this ten times a second. Only silence counts, so a long answer is not cut."""
+        seconds, heard = _ANSWER_SECONDS + self.allowance, time.monotonic()
+        try:
+            wanted = next(gen)
+            while (ready := (yield wanted)) or time.monotonic() - heard < seconds:
+                wanted = gen.send(ready)
+                heard = time.monotonic() if ready else heard
+        except StopIteration as end:
+            return cast(_Result, end.value)
+        self.pgconn.finish()
+        raise psycopg.OperationalError(f"it did not answer within {seconds:.0f} s")
 
 
 def _locking(function: str, wait: float) -> str:
@@ -113,7 +139,7 @@ class _Connector:
         started = time.monotonic()
         try:
             _look_up(parameters)
-            connection = psycopg.connect(**parameters, autocommit=True)
+            connection = _Connection.connect(**parameters, autocommit=True)
         except psycopg.OperationalError as error:
             if started > self._reached_at:
                 if not self._away:
@@ -152,6 +178,9 @@ class PostgreSQL(Database):
             pool_use_lifo=True,
             hide_parameters=True,
         )
+        # The pool tries a connection just before "checkout", and that takes no work.
+        sa.event.listen(self._engine, "checkout", lambda it, *_: setattr(it, "allowance", BUSY_SECONDS))
+        sa.event.listen(self._engine, "reset", lambda it, *_: setattr(it, "allowance", 0.0))
         try:
             if self._schema_revision() != tables.SCHEMA_REVISION:
                 self._migrate(_MIGRATION_SECONDS)
@@ -176,8 +205,7 @@ class PostgreSQL(Database):
 
     def direct(self, statement: str, values: Sequence[object] = (), *, hurried: bool = False) -> list[Any]:
         query = statement.replace("%", "%%").replace("?", "%s")
-        with self._translated(), closing(self._engine.raw_connection()) as pooled:
-            connection: Any = pooled.driver_connection
+        with self._translated(), self._borrowed() as connection:
             if statement.startswith("SELECT"):
                 return list(connection.execute(query, values))
             # One round trip and one transaction. Such writes run side by side, but never during `writing`.
@@ -188,10 +216,21 @@ class PostgreSQL(Database):
             return list(cursor) if cursor.description else []
 
     @contextmanager
+    def _borrowed(self) -> Iterator[psycopg.Connection[Any]]:
+        with closing(self._engine.raw_connection()) as pooled:
+            connection: Any = pooled.driver_connection
+            try:
+                yield connection
+            finally:
+                if connection.closed:  # The pool would try a rollback, and log its failure.
+                    pooled.invalidate()
+
+    @contextmanager
     def _transaction(self, wait: float) -> Iterator[sa.Connection]:
         # At a stricter level the transaction would read from a snapshot made before it had the lock.
         connection = self._engine.connect().execution_options(isolation_level="READ COMMITTED")
         with connection, connection.begin():
+            cast(_Connection, connection.connection.driver_connection).allowance = max(wait, BUSY_SECONDS)
             connection.exec_driver_sql(_locking("pg_advisory_xact_lock", wait))
             yield connection
 
