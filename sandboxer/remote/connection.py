@@ -5,8 +5,9 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import IO, Any, TypeVar, cast
 from urllib.parse import unquote, urlencode, urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
@@ -88,6 +89,17 @@ class Connection:
     def upload(self, path: str, chunks: Iterable[bytes], length: int) -> None:
         headers = {"Content-Length": str(length), "Content-Type": "application/octet-stream"}
         self._once("POST", path, chunks, headers, seconds=_READ_SECONDS + length / 2**22)
+
+    def tell(self, path: str, body: BaseModel) -> None:
+        """For news that the server can do without."""
+        with suppress(SandboxerError):
+            self._once("POST", path, _encoded(body), seconds=_RETRY_SECONDS)
+
+    def fetch(self, path: str, body: BaseModel, file: IO[bytes]) -> None:
+        try:
+            file.writelines(self._once("POST", path, _encoded(body), stream=True).stream())
+        except HTTPError as error:
+            raise self._unreachable(error) from error
 
     def run(
         self,

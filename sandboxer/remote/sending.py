@@ -1,12 +1,15 @@
 """Keeping the server's copy of one checkout in step: only what changed travels, either way."""
 
 import hashlib
+import io
 import os
 import socket
+import tempfile
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from sandboxer.errors import SandboxError
 from sandboxer.outcome import Notice
@@ -15,7 +18,7 @@ from sandboxer.remote.checkout import Checkout
 from sandboxer.remote.connection import Connection
 from sandboxer.settings import Settings
 from sandboxer.team.parcel import Parcel
-from sandboxer.team.wire import Edit, Upload, Workspace, encoded
+from sandboxer.team.wire import Batch, Copy, Edit, Workspace, encoded
 from sandboxer.text import size
 from sandboxer.workspace.sync import Reasons
 from sandboxer.workspace.tree import Change, Stale, is_kind, same
@@ -23,6 +26,7 @@ from sandboxer.workspace.tree import Change, Stale, is_kind, same
 # More than this goes ahead of the request, in uploads.
 _INLINE_BYTES, _INLINE_EDITS = 4 * 2**20, 500
 _UPLOAD_BYTES, _UPLOAD_EDITS = 32 * 2**20, 2000
+_MOST_REMEMBERED = 256
 
 
 class Sender:
@@ -36,6 +40,8 @@ class Sender:
         self._lock = threading.Lock()
         self._checkout: Checkout | None = None
         self._due: set[str] = set()
+        self._taken: dict[str, Reasons] = {}
+        """The latest batches, each with its refusals. Overlapping answers bring the same ones."""
 
     @contextmanager
     def _current(self, settings: Settings) -> Iterator[Checkout]:
@@ -81,7 +87,7 @@ class Sender:
             total += change.new.size if change.new else 0
             if total >= _UPLOAD_BYTES or len(batch) == min(_UPLOAD_EDITS, len(self._due)):
                 workspace = self._describe(checkout, list(map(Edit.of, batch)))
-                line = Upload(project=self._project, workspace=workspace).model_dump_json().encode() + b"\n"
+                line = Copy(project=self._project, workspace=workspace).model_dump_json().encode() + b"\n"
                 self._connection.upload("/api/uploads", _body(line, batch, checkout), len(line) + total)
                 self._due.difference_update(change.path for change in batch)
                 batch, total = [], 0
@@ -104,18 +110,40 @@ class Sender:
             self._due = {*differing, *(path for path in self._due if not checkout.stays(path))}
             return differing
 
-    def take_writes(self, edits: list[Edit], granted: tuple[str, ...], settings: Settings) -> Reasons:
-        """What is refused here is undone on the server by the next request."""
-        written = {path: new for path, _, new in Parcel(edits).changes()}
+    def take_writes(self, batch: Batch, granted: tuple[str, ...], settings: Settings) -> tuple[Reasons, bool]:
+        """Returns the refusals, and whether the batch is new. The next request undoes those on the server."""
+        path = f"/api/batches/{batch.id}"
         with self._current(settings) as checkout:
-            checkout.expect(written.items())
-            self._due.update(checkout.refresh())
-            refused = writeback.carry_out(checkout, edits, granted)
-            checkout.reconsider(written)
-            self._due.update(checkout.refresh())
-            for path, new in written.items():
-                (self._due.discard if same(new, checkout.listing.get(path)) else self._due.add)(path)
-            return refused
+            copy = Copy(project=self._project, workspace=self._describe(checkout, []))
+            if is_new := batch.id not in self._taken:
+                with self._contents(batch, f"{path}/contents", copy, checkout.scratch) as spool:
+                    self._taken[batch.id] = self._write(checkout, Parcel(batch.edits, spool), granted)
+                if len(self._taken) > _MOST_REMEMBERED:
+                    del self._taken[next(iter(self._taken))]
+            refused = self._taken[batch.id]
+        self._connection.tell(f"{path}/receipt", copy)
+        return refused, is_new
+
+    @contextmanager
+    def _contents(self, batch: Batch, path: str, copy: Copy, scratch: Path) -> Iterator[IO[bytes]]:
+        if batch.contents is not None:
+            yield io.BytesIO(batch.contents)
+            return
+        with tempfile.TemporaryFile(dir=scratch) as spool:
+            self._connection.fetch(path, copy, spool)
+            spool.seek(0)
+            yield spool
+
+    def _write(self, checkout: Checkout, parcel: Parcel, granted: tuple[str, ...]) -> Reasons:
+        written = {path: new for path, _, new in parcel.changes()}
+        checkout.expect(written.items())
+        self._due.update(checkout.refresh())
+        refused = writeback.carry_out(checkout, parcel, granted)
+        checkout.reconsider(written)
+        self._due.update(checkout.refresh())
+        for path, new in written.items():
+            (self._due.discard if same(new, checkout.listing.get(path)) else self._due.add)(path)
+        return refused
 
     def lacks(self, file: str) -> bool:
         with self._lock:

@@ -26,6 +26,7 @@ from sandboxer.team.projects import project_name
 from sandboxer.team.wire import (
     MOST_TRANSCRIPT_BYTES,
     BriefingRequest,
+    Losses,
     Missing,
     Transcript,
     Visit,
@@ -211,17 +212,28 @@ class Trip:
 
     def take(self, writes: Writes) -> None:
         self._installed = writes.terms[PROJECT].installed if PROJECT in writes.terms else ()
-        losses = writes.losses
+        if not (self._sender and writes.batches):
+            return
+        granted = self._ceiling.writable(tuple(path for it in writes.terms.values() for path in it.write))
+        for batch in writes.batches:
+            try:
+                refused, is_new = self._sender.take_writes(batch, granted, self._call.settings)
+            except SandboxError as error:  # Later batches build on this one, so they wait too.
+                text = f"Hooks' changes wait on the server for your next event. {error.message}"
+                self.notices.append(Notice(source="sandboxer", text=text, fix=error.fix))
+                return
+            self._refused |= refused
+            if is_new:
+                self._note(batch.losses)
+
+    def _note(self, losses: Losses) -> None:
         self._overruled |= dict.fromkeys(map(decoded, losses.overruled), "conflict: you changed it meanwhile")
         if lost := _listed(dict.fromkeys(map(decoded, losses.lost), "")):
-            text = f"Changes of `async` hooks were lost with the server's copy of the workspace: {lost}."
+            text = f"Hooks' changes were lost with the server's copy of the workspace: {lost}."
             self.notices.append(Notice(source="sandboxer", text=text))
         for source, event in losses.unfinished:
             text = f"An `async` {event} hook did not finish: the server stopped it. Its work is lost."
             self.notices.append(Notice(source=source, text=text))
-        if self._sender and writes.edits:
-            granted = self._ceiling.writable(tuple(path for it in writes.terms.values() for path in it.write))
-            self._refused |= self._sender.take_writes(writes.edits, granted, self._call.settings)
 
     def lacks(self, file: str) -> bool:
         """Whether a file of the project's hooks has stayed here, and no set-up puts one in its place."""
@@ -252,7 +264,7 @@ class Trip:
         if not (self._refused or self._overruled):
             return
         # What gave way may have been an earlier hook's write to the same file.
-        arrived = {decoded(edit.path) for edit in writes.edits}
+        arrived = {decoded(edit.path) for batch in writes.batches for edit in batch.edits}
         refused = {path: why for path, why in self._overruled.items() if path not in arrived} | self._refused
         for run in outcome.runs:
             run.refused += [Refusal(path=it, reason=refused[it]) for it in run.changed if it in refused]

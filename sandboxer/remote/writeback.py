@@ -2,23 +2,19 @@
 
 from sandboxer.remote.checkout import Checkout
 from sandboxer.team.parcel import Parcel
-from sandboxer.team.wire import Edit, decoded, encoded
 from sandboxer.workspace import sync
 from sandboxer.workspace.filter import Filter
 from sandboxer.workspace.paths import relative
 from sandboxer.workspace.tree import Change, same
 
 
-def carry_out(checkout: Checkout, edits: list[Edit], granted: tuple[str, ...]) -> sync.Reasons:
+def carry_out(checkout: Checkout, whole: Parcel, granted: tuple[str, ...]) -> sync.Reasons:
     """Returns why each refused path was, relative to the project. The checkout must be current."""
-    inside, refused = [], {}
-    for edit in edits:
-        path = decoded(edit.path)
-        if inner := relative(path, checkout.folder) if checkout.folder else path:
-            inside.append(edit.model_copy(update={"path": encoded(inner)}))
-        else:
-            refused[path] = "outside the project"
-    parcel, held, layout = Parcel(inside), checkout.tree.entries, checkout.layout
+    parcel, held, layout = whole.inside(checkout.folder), checkout.tree.entries, checkout.layout
+    outside = (
+        it.path for it in whole.changes() if checkout.folder and not relative(it.path, checkout.folder)
+    )
+    refused = dict.fromkeys(outside, "outside the project")
     wanted = [change for change in parcel.changes() if not same(held.get(change.path), change.new)]
     changes = [Change(path, held.get(path), new) for path, _, new in wanted]
     hidden = frozenset(filter(None, (relative(path, checkout.root) for path in layout.masks)))

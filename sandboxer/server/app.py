@@ -14,13 +14,16 @@ from sandboxer import __version__
 from sandboxer.errors import SandboxerError
 from sandboxer.server.errors import Refusal, response_to
 from sandboxer.server.gate import Gate
-from sandboxer.server.routes import events, hooks, plugins, policy, runs, session
+from sandboxer.server.routes import events, files, hooks, plugins, policy, runs, session
 from sandboxer.server.team import Team
 from sandboxer.team.wire import Problem
 
 _THREADS = 1024
 _PAGE_ROUTERS = (runs.router, policy.router, plugins.router, hooks.router, session.router)
-ROUTERS = (*(module.team_router for module in (events, runs, policy, plugins, session)), *_PAGE_ROUTERS)
+ROUTERS = (
+    *(module.team_router for module in (events, files, runs, policy, plugins, session)),
+    *_PAGE_ROUTERS,
+)
 
 
 @asynccontextmanager

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from sandboxer.documents import write_atomically
 from sandboxer.errors import InputError
-from sandboxer.team.wire import Edit, Losses
+from sandboxer.team.wire import Batch, Edit, Losses
 
 
 class Owed(BaseModel):
@@ -16,6 +16,8 @@ class Owed(BaseModel):
     running: dict[str, tuple[str, str]] = {}
     """The source and event of each `async` hook under way, by its run's id."""
     losses: Losses = Losses()
+    sent: list[Batch] = []
+    """Those that have no receipt yet. Their contents are in the outbox."""
 
 
 _NOTHING = Owed()

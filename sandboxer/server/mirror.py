@@ -5,15 +5,18 @@ The dispatcher reads it as it would any project, links and all. So nothing that 
 
 import os
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from sandboxer.errors import InputError, SandboxError
 from sandboxer.server.errors import Refusal
 from sandboxer.server.ledger import Ledger, Owed
+from sandboxer.server.outbox import Outbox
 from sandboxer.team.listing import Listing
 from sandboxer.team.parcel import Parcel
-from sandboxer.team.wire import Edit, Losses, Writes, encoded
+from sandboxer.team.wire import Batch, Edit, Losses, encoded
 from sandboxer.text import size
 from sandboxer.workspace import sync
 from sandboxer.workspace.links import stays_inside
@@ -25,6 +28,7 @@ from sandboxer.workspace.slot import remove_folder
 from sandboxer.workspace.staging import Staging
 from sandboxer.workspace.tree import Change, Entry, Stale, contents, is_kind, same
 
+_NO_LOSSES = Losses()
 SMALLER_WORKSPACE = "Have git ignore its large files, or have an administrator raise SANDBOXER_WORKSPACE_MB."
 
 
@@ -71,7 +75,19 @@ class Mirror:
         self._running: dict[str, tuple[str, str]] = {}
         self._losses = ledger.owed.losses.model_copy(deep=True)
         self._losses.unfinished += ledger.owed.running.values()
+        self._outbox = Outbox(folder / "outbox", ledger.owed.sent, most_bytes + sync.MOST_BYTES_OUT)
         self._closed = False
+
+    @contextmanager
+    def _at_work(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except OSError as error:
+                raise SandboxError(
+                    f"The server's copy of the workspace can't be updated: {error.strerror}.",
+                    "An administrator should check the server's disk.",
+                ) from error
 
     def _catch_up(self) -> _Tree:
         if self._tree:
@@ -104,8 +120,8 @@ class Mirror:
             self._losses.lost += [edit.path for edit in edits]
 
     def _save(self) -> None:
-        edits = list(map(Edit.of, self._uncollected()))
-        self._ledger.keep(Owed(edits=edits, running=self._running, losses=self._losses))
+        edits, sent = list(map(Edit.of, self._uncollected())), list(self._outbox.batches.values())
+        self._ledger.keep(Owed(edits=edits, running=self._running, losses=self._losses, sent=sent))
 
     def expect_late(self, run_id: str, source: str, event: str) -> None:
         """An `async` hook has started, which may end when no request is there to take its writes."""
@@ -135,19 +151,13 @@ class Mirror:
         wanted = parcel.changes()
         for change in wanted:
             _check(change)
-        with self._lock:
-            try:
-                tree = self._catch_up()
-                wanted = [it for it in wanted if not same(self._agreed.get(it.path), it.new)]
-                self._check_room(wanted)
-                self._apply(tree, wanted, parcel)
-                if not self._ledger.is_empty:
-                    self._save()
-            except OSError as error:
-                raise SandboxError(
-                    f"The server's copy of the workspace can't be updated: {error.strerror}.",
-                    "An administrator should check the server's disk.",
-                ) from error
+        with self._at_work():
+            tree = self._catch_up()
+            wanted = [it for it in wanted if not same(self._agreed.get(it.path), it.new)]
+            self._check_room(wanted)
+            self._apply(tree, wanted, parcel)
+            if not self._ledger.is_empty:
+                self._save()
             return self._agreed.digest
 
     def _check_room(self, wanted: list[Change]) -> None:
@@ -187,31 +197,33 @@ class Mirror:
         paths |= bare.intersection(step for path in paths for step in lineage(path))
         return [Change(path, self._agreed.get(path), self._written[path]) for path in sorted(paths)]
 
-    def hand_over(self) -> Writes:
-        """What hooks have written since the last call, and what of it is lost."""
-        with self._lock:
-            self._catch_up()
-            changes = self._uncollected()
-            edits = [Edit.of(change, self._data(change)) for change in changes]
-            for change in changes:
-                self._agree(change.path)
-            losses, self._losses = self._losses, Losses()
-            if not self._ledger.is_empty:
+    def hand_over(self) -> list[Batch]:
+        """All that hooks have written, or lost, for which the member has sent no receipt."""
+        with self._at_work():
+            tree = self._catch_up()
+            for batch in self._outbox.give_up():
+                self._losses.lost += [*batch.losses.lost, *(edit.path for edit in batch.edits)]
+                self._losses.overruled += batch.losses.overruled
+                self._losses.unfinished += batch.losses.unfinished
+            if (changes := self._uncollected()) or self._losses != _NO_LOSSES:
+                for change in self._outbox.add(changes, tree, self._losses):
+                    self._agree(change.path)
+                self._losses = Losses()
+            if self._outbox.batches or not self._ledger.is_empty:
                 self._save()
-            return Writes(edits=edits, losses=losses)
+            return self._outbox.offered()
 
-    def with_data(self, edits: list[Edit]) -> list[Edit]:
-        """For an answer that is given again."""
-        with self._lock:
-            self._catch_up()
-            return [edit.model_copy(update={"data": self._data(edit.change())}) for edit in edits]
+    def open_batch(self, name: str) -> IO[bytes] | None:
+        with self._at_work():
+            return self._outbox.open(name)
 
-    def _data(self, change: Change) -> bytes | None:
-        assert self._tree
-        try:
-            return b"".join(contents(self._tree, change.path, change.new)) or None
-        except Stale:
-            return None
+    def receive(self, name: str) -> None:
+        """The member has this batch."""
+        with self._at_work():
+            if name in self._outbox.batches:
+                self._catch_up()
+                self._outbox.remove(name)
+                self._save()
 
     def listing(self) -> list[Edit]:
         with self._lock:

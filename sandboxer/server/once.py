@@ -153,8 +153,8 @@ class Once:
 
 
 def _storable(answer: Answer, secrets: list[str]) -> str:
-    """Without files' contents, and without the member's variables."""
-    left_out = {"writes": {"edits": {"__all__": {"data"}}}}
+    """With only the ids of hooks' writes, and without the member's variables."""
+    left_out = {"writes": {"batches": {"__all__": {"edits", "losses", "contents"}}}}
     if not secrets:
         return answer.model_dump_json(exclude=left_out, exclude_defaults=True)
     fields = answer.model_dump(mode="json", exclude=left_out, exclude_defaults=True)

@@ -55,10 +55,10 @@ class Stay:
         return [value for value in self.visit.variables.values() if value]
 
     def writes(self) -> Writes:
-        writes = self.mirror.hand_over() if self.mirror else Writes()
+        writes = Writes(batches=self.mirror.hand_over() if self.mirror else [])
         # An `async` hook of any source may have written.
         plans = {
-            plan.source.name: plan for plan in (*(self._all_plans() if writes.edits else ()), *self.plans)
+            plan.source.name: plan for plan in (*(self._all_plans() if writes.batches else ()), *self.plans)
         }
         terms = {name: _terms_of(plan) for name, plan in plans.items()}
         writes.terms = {name: it for name, it in terms.items() if it.write or it.answers or it.installed}
@@ -119,7 +119,11 @@ class Stay:
         briefing = answer.briefing
         for outcome in filter(None, (answer.outcome, *(briefing.outcomes if briefing else ()))):
             _show_paths(outcome, self.call.site)
-        answer.writes, answer.revision = self.writes(), self.revision
+        answer.revision = self.revision
+        try:
+            answer.writes = self.writes()
+        except SandboxerError as error:  # The hooks have run, so a repeat must find an answer.
+            answer.problem = problem_of(error)
         attempt.keep(answer, self.secrets)
         return answer
 
@@ -183,8 +187,9 @@ def staying(team: Team, token: Token, visit: Visit, cancellation: Cancellation) 
 
 
 def given_again(team: Team, token: Token, visit: Visit, answer: Answer) -> Answer:
-    """A stored answer, with the contents of its files if this machine has them."""
-    if answer.writes.edits and visit.workspace and visit.project:
+    """A stored answer, with those of its writes that still wait on this machine."""
+    named, answer.writes.batches = {batch.id for batch in answer.writes.batches}, []
+    if named and visit.workspace and visit.project:
         with team.workspaces.using(token.name, visit.project, visit.workspace) as (mirror, _):
-            answer.writes.edits = mirror.with_data(answer.writes.edits)
+            answer.writes.batches = [batch for batch in mirror.hand_over() if batch.id in named]
     return answer

@@ -32,6 +32,7 @@ Bytes = Annotated[
     PlainSerializer(lambda value: base64.b64encode(value).decode(), return_type=str, when_used="json"),
 ]
 """Base64 in JSON."""
+BatchId = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 _Variable = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=2**17)]
 
 
@@ -107,8 +108,8 @@ class Workspace(Asked):
     edits: list[Edit] = []
 
 
-class Upload(Message):
-    """The first line of an upload. The contents of the edits' files follow it, in order."""
+class Copy(Message):
+    """One of the caller's copies on the server."""
 
     project: ProjectName
     workspace: Workspace
@@ -202,10 +203,19 @@ class Losses(Message):
     """The source and event of each `async` hook that the server cut short."""
 
 
-class Writes(Message):
+class Batch(Message):
+    """What hooks have changed in the server's copy. Every answer has it, until the client sends a receipt."""
+
+    id: BatchId
     edits: list[Edit] = []
-    """What hooks have changed in the server's copy."""
     losses: Losses = Field(default_factory=Losses)
+    contents: Bytes | None = None
+    """Of the edits' files, in order. Large ones are left out, and are to be fetched by the id."""
+
+
+class Writes(Message):
+    batches: list[Batch] = []
+    """The oldest first."""
     terms: dict[str, Terms] = {}
 
 

@@ -16,7 +16,7 @@ from sandboxer.remote.login import Login, find_login, save_login
 from sandboxer.remote.visits import project_key
 from sandboxer.settings import Settings
 from sandboxer.team.projects import project_name
-from sandboxer.team.wire import Edit
+from sandboxer.team.wire import Batch, Edit
 from sandboxer.workspace.tree import Change, Entry
 
 
@@ -128,10 +128,10 @@ def test_writes_are_filtered_here_too(rogue, project):
     ]
 
     def answer(*changes):
-        edits = [Edit.of(change, b"x").model_dump(mode="json") for change in changes]
+        batch = Batch(id="0" * 32, edits=list(map(Edit.of, changes)), contents=b"x" * len(changes))
         return 200, {
             "outcome": {"event": "PreToolUse"},
-            "writes": {"edits": edits, "terms": {"p": {"write": ["src"]}}},
+            "writes": {"batches": [batch.model_dump(mode="json")], "terms": {"p": {"write": ["src"]}}},
         }
 
     fire_at(rogue, project, answer(*changes))

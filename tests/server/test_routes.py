@@ -13,6 +13,7 @@ from tests.support import SANDBOXER
 
 PROJECT, OTHER = "routes", "elsewhere"
 HERE = {"project": PROJECT}
+COPY = {**HERE, "workspace": {"machine": "m", "top": "/w/app"}}
 GRANT = {**HERE, "source": "user", "layer": {"limits": {"memory": "512m"}}}
 RANKS = {"anyone": 0, "viewer": 1, "member": 2, "admin": 3}
 
@@ -41,7 +42,9 @@ EXPECTED = {
     "POST /api/fire": ("member", 200, 403, {**HERE, "event": "Stop"}),
     "POST /api/briefings": ("member", 200, 403, {**HERE, "session_id": "s", "outline": {"api": "anthropic"}}),
     "POST /api/exec": ("member", 200, 403, {**HERE, "source": "project", "argv": ["true"]}),
-    "POST /api/uploads": ("member", 200, 403, {**HERE, "workspace": {"machine": "m", "top": "/w/app"}}),
+    "POST /api/uploads": ("member", 200, 403, COPY),
+    "POST /api/batches/{batch_id}/contents": ("member", 404, 403, COPY),
+    "POST /api/batches/{batch_id}/receipt": ("member", 200, 403, COPY),
     "POST /api/rehearsals": ("member", 404, 403, {**HERE, "name": "none"}),
     "DELETE /api/requests/{key}": ("member", 200, 200, None),
     "POST /api/policy": ("member", 200, 403, {**HERE, "source": "project"}),
@@ -83,7 +86,7 @@ def cast(team, tmp_path_factory):
 
 def ask(team, route, token, run_id):
     method, path = route.split()
-    values = {"run_id": run_id, "key": "k" * 16, "name": "none", "hook_id": "none"}
+    values = {"run_id": run_id, "key": "k" * 16, "name": "none", "hook_id": "none", "batch_id": "0" * 32}
     path = path.replace(":path", "").format(**values) + "?source=user" * route.endswith("GET /api/grants")
     response = team.ask(method, path, token, EXPECTED[route][3], preload_content=False)
     body = next(response.stream(2**20)) if route.endswith("feed") else response.read()

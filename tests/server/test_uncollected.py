@@ -1,10 +1,14 @@
 """What `async` hooks leave on the server reaches the member, or the member hears why not."""
 
+import re
 import shutil
 import signal
+import tracemalloc
+from pathlib import Path
 
 import pytest
 
+from sandboxer.remote.connection import Connection, Unreachable
 from tests.support import wait_until
 
 EDIT = "echo hook > out/a.txt; mv out/old out/new; mkdir out/d; echo deep > out/d/f"
@@ -112,3 +116,78 @@ def test_a_command_that_runs_no_hook_passes_the_news_on(server, ann):
     ann.leave_writes(EDIT)
     ann.write("out/a.txt", "mine")
     assert "'out/a.txt' (conflict" in ann.command("policy", "show").stderr
+
+
+def lose_next_answer(member):
+    """The server gives it in full, and the client never reads it."""
+    real = Connection._answer
+
+    def lose(*arguments):
+        real(*arguments)
+        raise Unreachable("The line went dead.")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Connection, "_answer", lose)
+        assert "went dead" in told(member)
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_writes_in_an_answer_that_never_arrives_come_with_the_next(server, ann, restart):
+    ann.leave_writes(EDIT)
+    lose_next_answer(ann)
+    if restart:
+        ann.close()
+        server.restart(signal.SIGKILL)
+    assert (files(ann), told(ann), files(ann)) == (BEFORE, "", AFTER)
+    ann.close()
+    ann.write("out/a.txt", "old")
+    assert (told(ann), files(ann)) == ("", AFTER | {"a.txt": "old"})
+    assert not [*server.home.glob("uncollected/*"), *server.home.glob("workspaces/*/*/outbox/*")]
+
+
+@pytest.mark.parametrize("edit_first", [False, True])
+def test_a_write_that_comes_again_gives_way_to_a_newer_edit_and_says_so(ann, edit_first):
+    ann.leave_writes(EDIT)
+    steps = [lambda: lose_next_answer(ann), lambda: ann.write("out/a.txt", "mine")]
+    for step in reversed(steps) if edit_first else steps:
+        step()
+    assert "'out/a.txt' (conflict" in told(ann)
+    assert (told(ann), files(ann)) == ("", AFTER | {"a.txt": "mine"})
+
+
+def test_writes_whose_receipt_is_lost_are_not_made_twice(ann, monkeypatch):
+    ann.leave_writes(EDIT)
+    monkeypatch.setattr(Connection, "tell", lambda *_: None)
+    assert (told(ann), files(ann)) == ("", AFTER)
+    ann.write("out/a.txt", "old")
+    assert (told(ann), files(ann)) == ("", AFTER | {"a.txt": "old"})
+
+
+def test_large_writes_that_cannot_be_fetched_come_with_the_next_event(ann, monkeypatch):
+    def fail(*_):
+        raise Unreachable("The line went dead.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Connection, "fetch", fail)
+        outcome = ann.hook(f"{EDIT}; head -c 2000000 /dev/zero > out/large")
+    assert outcome.decision == "proceed" and "went dead" in outcome.notices[0].text and files(ann) == BEFORE
+    assert (told(ann), files(ann)) == ("", AFTER | {"large": "\0" * 2000000})
+
+
+def test_a_large_write_is_held_in_memory_on_neither_side(server, ann):
+    def peak():
+        return (
+            int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]) << 10
+        )
+
+    size = 48 << 20
+    ann.sh("echo warm > out/a.txt")
+    before = peak()
+    tracemalloc.start()
+    try:
+        ann.sh(f"head -c {size} /dev/zero > out/large")
+        ours = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (ann.root / "out/large").stat().st_size == size
+    assert (peak() - before < size / 2, ours < size / 2) == (True, True)

@@ -1,22 +1,18 @@
-"""Running hooks and commands for members, and taking in their files."""
+"""Running hooks and commands for members."""
 
 import asyncio
 import hashlib
-import os
 import secrets
-import tempfile
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractContextManager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import IO, Annotated, Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Path, Request, Response
+from fastapi import APIRouter, Header, Path, Response
 from fastapi.responses import StreamingResponse
-from pydantic import ValidationError
 from starlette.concurrency import run_in_threadpool
 
-from sandboxer.cancellation import Cancellation
 from sandboxer.dispatch.mounts import NO_PROJECT
 from sandboxer.errors import InputError
 from sandboxer.events import Event, make_event
@@ -29,7 +25,6 @@ from sandboxer.server.visits import Stay, check_project, given_again, staying
 from sandboxer.sources.source import DIALECT_ORDER, PROJECT
 from sandboxer.store.history import KeptEvent
 from sandboxer.store.tokens import Token
-from sandboxer.team.parcel import Parcel
 from sandboxer.team.replays import replayed
 from sandboxer.team.wire import (
     PATIENCE_SECONDS,
@@ -40,14 +35,11 @@ from sandboxer.team.wire import (
     Missing,
     Output,
     Problem,
-    Upload,
     Visit,
     decoded,
 )
 
 _KEY = r"^[\w-]{8,100}$"
-_MOST_HEADER_BYTES = 16 * 2**20
-_CHUNK = 2**20
 _LINES = "application/x-ndjson"
 
 Key = Annotated[
@@ -212,41 +204,3 @@ async def _lines(
 def cancel(team: TheTeam, token: Member, key: Annotated[str, Path(pattern=_KEY)]) -> None:
     """End the hooks of one of this token's requests."""
     team.once.cancel(_owned(token, key))
-
-
-@team_router.post("/uploads")
-async def upload(team: TheTeam, token: Member, request: Request) -> None:
-    """Bring a copy up to date with more than fits in a request.
-
-    The body is a line of JSON, `{"project", "workspace"}`, and then the contents of the edits' files.
-    """
-    # The turn comes first, so that a member's uploads can't fill the disk side by side.
-    turn: AbstractContextManager[None] = team.quotas.turn(token.name, Cancellation())
-    await run_in_threadpool(turn.__enter__)
-    try:
-        with tempfile.TemporaryFile(dir=team.store.home) as spool:
-            async for chunk in request.stream():
-                await run_in_threadpool(spool.write, chunk)
-            await run_in_threadpool(_take_upload, team, token, spool)
-    finally:
-        turn.__exit__(None, None, None)
-
-
-def _take_upload(team: Team, token: Token, spool: IO[bytes]) -> None:
-    spool.seek(0)
-    try:
-        header = Upload.model_validate_json(spool.readline(_MOST_HEADER_BYTES))
-    except ValidationError as error:
-        raise InputError("An upload must start with a line of JSON that lists its edits.") from error
-    check_project(token, header.project)
-    spans, offset = {}, spool.tell()
-    for path, _, new in (edit.change() for edit in header.workspace.edits):
-        spans[path] = offset, (offset := offset + (new.size if new else 0))
-
-    def read(path: str) -> Iterator[bytes]:
-        start, end = spans[path]
-        for place in range(start, end, _CHUNK):
-            yield os.pread(spool.fileno(), min(_CHUNK, end - place), place)
-
-    with team.workspaces.using(token.name, header.project, header.workspace) as (mirror, _):
-        mirror.take(Parcel(header.workspace.edits, read))
