@@ -32,6 +32,7 @@ _DAMAGE = (
     RuntimeError,
 )
 _LARGEST_HEADER = 16 * 2**20
+_ONE_TAR_HEADER = 8 * 2**20
 _ALL_TAR_HEADERS = 128 * 2**20
 
 
@@ -42,12 +43,17 @@ class _Metered:
         self._stream = stream
         self._label = label
         self.allowance = _ALL_TAR_HEADERS
+        self.floor = 0
+        """How far the allowance may fall. Newer Pythons read one tar header in many pieces."""
 
     def read(self, count: int = -1) -> bytes:
         self.allowance -= max(count, 0)
-        if count > _LARGEST_HEADER or self.allowance < 0:
+        if count > _LARGEST_HEADER or self.allowance < self.floor:
             raise InputError(f"{self._label} is refused: its headers are too large for a plugin's archive.")
         return self._stream.read(count)
+
+    def expect_tar_header(self) -> None:
+        self.floor = max(0, self.allowance - _ONE_TAR_HEADER)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -104,8 +110,10 @@ def _zip_name(member: zipfile.ZipInfo) -> str:
 
 
 def _untar(stream: _Metered, writer: TreeWriter) -> None:
+    stream.expect_tar_header()
     with tarfile.open(fileobj=cast(IO[bytes], stream), mode="r:", encoding="utf-8") as archive:
         for member in archive:
+            stream.expect_tar_header()
             if member.isreg():
                 stream.allowance += member.size
                 content = archive.extractfile(member) or io.BytesIO()
@@ -121,6 +129,7 @@ def _untar(stream: _Metered, writer: TreeWriter) -> None:
             else:
                 raise writer.refusal(member.name, "is a device or a pipe")
         # The checksum of a compressed stream is tested only at its end.
+        stream.floor = 0
         while stream.read(2**16):
             pass
 
