@@ -11,7 +11,7 @@ from sandboxer.sandbox.backends import bubblewrap
 AS_MACOS = """
 import importlib, os, pkgutil, select, socket, sys
 # These would look for macOS's own extension modules.
-import ctypes, docker, sysconfig, urllib.request, uuid
+import ctypes.util, docker, sysconfig, urllib.request, uuid
 sysconfig.get_config_vars()
 
 sys.platform = "darwin"

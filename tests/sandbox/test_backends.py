@@ -44,8 +44,11 @@ def test_the_workspace_is_live_read_only_and_at_its_own_path(project, tmp_path):
 def test_a_hook_has_the_callers_uid_and_nothing_else_of_theirs(project, monkeypatch):
     monkeypatch.setenv("API_TOKEN", "hunter2")
     monkeypatch.setenv("CLAUDE_CODE_MESSAGING_TOKEN", "hunter2")
-    uid = int(project.sh("id -u").stdout)
-    assert uid >= 1_000_000 if in_pods() else uid == os.getuid()  # A pod has a uid of its own.
+    uid, *first_range = map(int, project.sh("id -u; head -n 1 /proc/self/uid_map").stdout.split())
+    if in_pods():
+        assert uid >= 1_000_000
+    else:  # A rootless engine shows the caller as root.
+        assert uid == os.getuid() or (uid, first_range) == (0, [0, os.getuid(), 1])
     assert "hunter2" not in project.sh("env; cat /proc/*/environ").stdout
     assert project.sh("grep CapEff /proc/self/status").stdout.split() == ["CapEff:", "0" * 16]
     interfaces = project.sh("tail -n +3 /proc/net/dev | cut -d: -f1").stdout.split()
