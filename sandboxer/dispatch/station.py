@@ -105,6 +105,8 @@ class Station:
         self, plan: Plan, access: Access | None, settings: Settings, cancellation: Cancellation
     ) -> Lease:
         pool, installed = self._services.pool, self._installed(plan, settings, cancellation) if access else ()
+        if access and self.site.top:
+            access.reserve((*installed, *(self._override.mounts if self._override else ())))
         while True:
             spec = self._spec(plan, access, installed, settings)
             try:
@@ -161,13 +163,14 @@ class Station:
         policy = plan.policy
         if plan.project == NO_PROJECT or not policy.workspace:
             return None
-        key = (policy.write, policy.reveal)
+        relink = bool(self.site.top and self._workspace().layout().stand_ins)
+        key = (policy.write, policy.reveal, relink)
         with self._lock:
             if key not in self._accesses:
-                self._accesses[key] = self._open_workspace(policy)
+                self._accesses[key] = self._open_workspace(policy, relink)
             return self._accesses[key]
 
-    def _open_workspace(self, policy: Policy) -> Access:
+    def _open_workspace(self, policy: Policy, relink: bool) -> Access:
         assert self.project
         rehearse, home = self._override and self._override.rehearse, self._services.store.home
         copied = (self.project / path for path in (["."] if rehearse else policy.write))
@@ -178,7 +181,7 @@ class Station:
             )
         if rehearse:
             return self._workspace().rehearsal(self.folder / "copies", policy.reveal)
-        return self._workspace().access(self.folder / "copies", policy.write, policy.reveal)
+        return self._workspace().access(self.folder / "copies", policy.write, policy.reveal, relink=relink)
 
     def _spec(
         self, plan: Plan, access: Access | None, installed: tuple[Mount, ...], settings: Settings

@@ -14,6 +14,7 @@ from sandboxer.team.listing import Listing
 from sandboxer.text import size
 from sandboxer.workspace import Workspace, git, secrets
 from sandboxer.workspace.layout import Layout
+from sandboxer.workspace.links import StandIn
 from sandboxer.workspace.paths import fold, join, lineage, probe, read_start, relative
 from sandboxer.workspace.private_copy import MOST_BYTES
 from sandboxer.workspace.protected import DEPENDENCY_FOLDERS, guards_link
@@ -31,6 +32,7 @@ class Checkout:
         self.root, self.listing = str(root), Listing()
         self.links_out: set[str] = set()
         """Links that stand for hook configuration, and lead out of the project."""
+        self.stand_ins: dict[str, StandIn] = {}
         repository = git.repository_around(self.root)
         self.top = repository.top if repository else self.root
         self.folder = relative(self.root, self.top) or ""
@@ -111,9 +113,11 @@ class Checkout:
         path = relative(file, self.top)
         if path is None:
             return True
-        if path in self.listing or not DEPENDENCY_FOLDERS.isdisjoint(fold(path).split("/")):
-            return False
-        return not any(relative(file, folder) for folder in self.layout.dependencies)
+        return path not in self.listing and not self._is_dependency(file)
+
+    def _is_dependency(self, file: str) -> bool:
+        named = not DEPENDENCY_FOLDERS.isdisjoint(fold(relative(file, self.top) or "").split("/"))
+        return named or any(relative(file, folder) for folder in self.layout.dependencies)
 
     def _locate(self, path: str) -> tuple[Listed, str] | None:
         for prefix, tree in self._parts:
@@ -124,6 +128,7 @@ class Checkout:
     def _shown(self, path: str, layout: Layout) -> Entry | None:
         self._made.pop(path, None)
         self.links_out.discard(path)
+        self.stand_ins.pop(path, None)
         if not (found := self._locate(path)):
             return None
         tree, inner = found
@@ -134,8 +139,10 @@ class Checkout:
             return entry if same(entry, self._named.get(inner)) else None
         if entry.kind == "link":
             target = standins.link_target(self.top, path, entry.content)
-            if target == standins.LEADS_OUT and guards_link(path):
+            if target == standins.LEADS_OUT and guards_link(path) and not self._is_dependency(file):
                 self.links_out.add(path)
+            if target != entry.content:
+                self.stand_ins[path] = StandIn(target, entry.content)
             return entry._replace(content=target)
         if entry.content == UNREAD:
             raise SandboxError(

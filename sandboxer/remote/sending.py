@@ -18,7 +18,7 @@ from sandboxer.remote.checkout import Checkout
 from sandboxer.remote.connection import Connection
 from sandboxer.settings import Settings
 from sandboxer.team.parcel import Parcel
-from sandboxer.team.wire import Batch, Copy, Edit, Workspace, encoded
+from sandboxer.team.wire import Batch, Copy, Edit, Workspace, decoded, encoded
 from sandboxer.text import size
 from sandboxer.workspace.sync import Reasons
 from sandboxer.workspace.tree import Change, Stale, is_kind, same
@@ -60,7 +60,12 @@ class Sender:
 
     def _describe(self, checkout: Checkout, edits: list[Edit]) -> Workspace:
         place = {"top": encoded(checkout.top), "folder": encoded(checkout.folder)}
-        return Workspace(machine=self._machine, **place, digest=checkout.listing.digest, edits=edits)
+        links = {
+            encoded(path): (encoded(it.held), encoded(it.true)) for path, it in checkout.stand_ins.items()
+        }
+        return Workspace(
+            machine=self._machine, **place, digest=checkout.listing.digest, edits=edits, stand_ins=links
+        )
 
     def snapshot(self, settings: Settings, contested: Iterable[str] = ()) -> Workspace:
         """For a request. Requests overtake each other, so its edits stay due until they are `delivered`.
@@ -117,7 +122,7 @@ class Sender:
             copy = Copy(project=self._project, workspace=self._describe(checkout, []))
             if is_new := batch.id not in self._taken:
                 with self._contents(batch, f"{path}/contents", copy, checkout.scratch) as spool:
-                    self._taken[batch.id] = self._write(checkout, Parcel(batch.edits, spool), granted)
+                    self._taken[batch.id] = self._write(checkout, batch, spool, granted)
                 if len(self._taken) > _MOST_REMEMBERED:
                     del self._taken[next(iter(self._taken))]
             refused = self._taken[batch.id]
@@ -134,11 +139,13 @@ class Sender:
             spool.seek(0)
             yield spool
 
-    def _write(self, checkout: Checkout, parcel: Parcel, granted: tuple[str, ...]) -> Reasons:
+    def _write(self, checkout: Checkout, batch: Batch, spool: IO[bytes], granted: tuple[str, ...]) -> Reasons:
+        parcel = Parcel(batch.edits, spool)
         written = {path: new for path, _, new in parcel.changes()}
         checkout.expect(written.items())
         self._due.update(checkout.refresh())
-        refused = writeback.carry_out(checkout, parcel, granted)
+        newer = {*self._due, *map(decoded, batch.losses.overruled)}
+        refused = writeback.carry_out(checkout, parcel, granted, newer)
         checkout.reconsider(written)
         self._due.update(checkout.refresh())
         for path, new in written.items():

@@ -16,7 +16,7 @@ from sandboxer.workspace.links import stays_inside
 from sandboxer.workspace.paths import relative
 
 LEADS_OUT = ".outside-the-project"
-"""The target of a link that leads out. It dangles, as it would in a sandbox on the member's machine."""
+"""The target of a link that leads out, for all but hooks. It dangles."""
 
 _is_agent_settings = re.compile(r"(.*/)?\.\w+/(settings(\.local)?\.json|config\.toml)").fullmatch
 _is_about_hooks = re.compile(r"hook|^features$", re.IGNORECASE).search

@@ -6,10 +6,10 @@ import stat
 from collections.abc import Callable, Collection, Mapping
 
 from sandboxer.settings import Settings
-from sandboxer.workspace import git
+from sandboxer.workspace import git, secrets
 from sandboxer.workspace.ignoring import IGNORE_FILE, Ignoring
 from sandboxer.workspace.local_tree import MOST_DEPTH, HostTree, LocalTree
-from sandboxer.workspace.paths import Stamp, fold, join, lineage, probe, relative, split
+from sandboxer.workspace.paths import Stamp, fold, join, lineage, probe, relative, split, within
 from sandboxer.workspace.private_copy import MOST_BYTES
 from sandboxer.workspace.protected import DEPENDENCY_FOLDERS
 from sandboxer.workspace.staging import Staging
@@ -61,6 +61,8 @@ class ProjectTree(Listed, HostTree):
     Those are `staying`: they are compared with the server's, and never sent.
     """
 
+    unentered = frozenset()
+
     def __init__(self, root: str, staging: Staging, settings: Settings) -> None:
         super().__init__(root, staging, MOST_BYTES)
         self.focus(frozenset({""}), frozenset())
@@ -76,8 +78,9 @@ class ProjectTree(Listed, HostTree):
         self._index: Stamp | None = None
 
     def leave_out(self, folders: frozenset[str]) -> None:
+        """These dependency folders stay home, unless git tracks something in them."""
         for folder in folders ^ self._left_out:
-            self.revisit(folder)
+            self.restart(folder)
         self._left_out = folders
 
     def is_private(self, path: str) -> bool:
@@ -108,8 +111,7 @@ class ProjectTree(Listed, HostTree):
             files = set(filter(None, (relative(f"{top}/{name}", self.root) for name in names)))
             tracked = files.union(*map(lineage, {split(file)[0] for file in files}))
             for path in tracked ^ self._tracked:
-                if path in self.ignored or path not in self._entries:
-                    self.revisit(path)
+                self.revisit(path)
             self._tracked = tracked
 
     def _check_rules(self, folder: str) -> None:
@@ -126,10 +128,16 @@ class ProjectTree(Listed, HostTree):
             self._check_rules(folder)
         return super()._examine(folder, handle, name, events)
 
+    def _is_installed(self, path: str) -> bool:
+        """Whether this is a dependency folder, or may be a secret in one, where nothing masks it."""
+        if fold(split(path)[1]) in DEPENDENCY_FOLDERS or path in self._left_out:
+            return True
+        return bool(self._left_out) and within(path, self._left_out) and secrets.may_be_secret(path)
+
     def _see(self, path: str, parent: int, status: os.stat_result, events: int) -> bool:
         (folder, name), is_folder = split(path), stat.S_ISDIR(status.st_mode)
         pointer = fold(name) == ".git" and not (is_folder and name == ".git")
-        if pointer or fold(name) in DEPENDENCY_FOLDERS or path in self._left_out:
+        if pointer or (path not in self._tracked and self._is_installed(path)):
             return False
         if path.count("/") >= MOST_DEPTH - 1 or f"{self.root}/{path}" == str(self._settings.home):
             return False

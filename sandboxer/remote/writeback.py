@@ -4,12 +4,15 @@ from sandboxer.remote.checkout import Checkout
 from sandboxer.team.parcel import Parcel
 from sandboxer.workspace import sync
 from sandboxer.workspace.filter import Filter
-from sandboxer.workspace.paths import relative
-from sandboxer.workspace.tree import Change, same
+from sandboxer.workspace.paths import join, relative
+from sandboxer.workspace.tree import Change, is_kind, same
 
 
-def carry_out(checkout: Checkout, whole: Parcel, granted: tuple[str, ...]) -> sync.Reasons:
-    """Returns why each refused path was, relative to the project. The checkout must be current."""
+def carry_out(checkout: Checkout, whole: Parcel, granted: tuple[str, ...], newer: set[str]) -> sync.Reasons:
+    """Returns why each refused path was, relative to the project. The checkout must be current.
+
+    `newer` has the paths that the member has changed since the hooks ran.
+    """
     parcel, held, layout = whole.inside(checkout.folder), checkout.tree.entries, checkout.layout
     outside = (
         it.path for it in whole.changes() if checkout.folder and not relative(it.path, checkout.folder)
@@ -22,8 +25,10 @@ def carry_out(checkout: Checkout, whole: Parcel, granted: tuple[str, ...]) -> sy
     rules = Filter(checkout.root, checkout.scratch, layout, hidden, grants, lambda _: False)
     refused |= sync.over_limit(changes) or rules.refusals(changes, held, parcel)
     for path, old, _ in wanted:
-        if not same(old, held.get(path)):
+        # The server knows a link by its stand-in.
+        known = checkout.listing.get(join(checkout.folder, path)) if is_kind(held.get(path), "link") else None
+        if not same(old, known or held.get(path)):
             refused.setdefault(path, "conflict: it changed on your machine meanwhile, or git ignores it")
-    sync.spread(refused, changes)
+    sync.spread(refused, changes, () if checkout.folder else newer)
     sync.apply_out(changes, refused, parcel, checkout.tree)
     return refused

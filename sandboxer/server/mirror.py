@@ -1,8 +1,10 @@
 """The server's copy of one member's checkout.
 
-The dispatcher reads it as it would any project, links and all. So nothing that leads out of it may enter.
+The dispatcher reads it as it would any project, links and all. So nothing that leads out of it may enter:
+such a link has a stand-in here, and its true target only in the private copies that sandboxes get.
 """
 
+import json
 import os
 import threading
 from collections.abc import Iterator
@@ -10,20 +12,20 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from sandboxer.documents import write_atomically
 from sandboxer.errors import InputError, SandboxError
 from sandboxer.server.errors import Refusal
 from sandboxer.server.ledger import Ledger, Owed
 from sandboxer.server.outbox import Outbox
 from sandboxer.team.listing import Listing
-from sandboxer.team.parcel import Parcel
-from sandboxer.team.wire import Batch, Edit, Losses, encoded
+from sandboxer.team.parcel import Parcel, check_path
+from sandboxer.team.wire import Batch, Edit, Losses, decoded, encoded
 from sandboxer.text import size
 from sandboxer.workspace import sync
-from sandboxer.workspace.links import stays_inside
+from sandboxer.workspace.links import stand_ins_file, stays_inside
 from sandboxer.workspace.local_tree import CopyTree
 from sandboxer.workspace.paths import fold, lineage, split
 from sandboxer.workspace.private_copy import MOST_FILES
-from sandboxer.workspace.protected import DEPENDENCY_FOLDERS
 from sandboxer.workspace.slot import remove_folder
 from sandboxer.workspace.staging import Staging
 from sandboxer.workspace.tree import Change, Entry, Stale, contents, is_kind, same
@@ -34,8 +36,6 @@ SMALLER_WORKSPACE = "Have git ignore its large files, or have an administrator r
 
 def _check(change: Change) -> None:
     path, _, new = change
-    if not DEPENDENCY_FOLDERS.isdisjoint(fold(path).split("/")):
-        raise InputError(f"{path!r} is in a dependency folder, which the set-up command fills.")
     if new is None:
         return
     sized = new.size >= 0 if new.kind == "file" else not new.size
@@ -48,8 +48,7 @@ def _check(change: Change) -> None:
 
 
 class _Tree(CopyTree):
-    def _see(self, path: str, parent: int, status: os.stat_result, events: int) -> bool:
-        return fold(split(path)[1]) not in DEPENDENCY_FOLDERS and super()._see(path, parent, status, events)
+    unentered = frozenset()
 
     def _apply_bare(self, parent: int, change: Change) -> None:
         if change.new is None and is_kind(change.old, "folder"):
@@ -76,6 +75,7 @@ class Mirror:
         self._losses = ledger.owed.losses.model_copy(deep=True)
         self._losses.unfinished += ledger.owed.running.values()
         self._outbox = Outbox(folder / "outbox", ledger.owed.sent, most_bytes + sync.MOST_BYTES_OUT)
+        self._stand_ins: object = None if os.path.exists(stand_ins_file(str(self.top))) else {}
         self._closed = False
 
     @contextmanager
@@ -159,6 +159,17 @@ class Mirror:
             if not self._ledger.is_empty:
                 self._save()
             return self._agreed.digest
+
+    def take_stand_ins(self, given: dict[str, tuple[str, str]]) -> None:
+        with self._lock:
+            if given != self._stand_ins:
+                links = {decoded(path): list(map(decoded, targets)) for path, targets in given.items()}
+                for path, (_, true) in links.items():
+                    check_path(path)
+                    if not 0 < len(os.fsencode(true)) < 4096 or "\0" in true:
+                        raise InputError(f"The target of the link {path!r} is not a path.")
+                write_atomically(Path(stand_ins_file(str(self.top))), json.dumps(links).encode())
+                self._stand_ins = given
 
     def _check_room(self, wanted: list[Change]) -> None:
         pairs = [(self._agreed.get(path), new) for path, _, new in wanted]

@@ -178,6 +178,7 @@ def staying(team: Team, token: Token, visit: Visit, cancellation: Cancellation) 
             if mirror and visit.workspace and site.root:
                 if mirror.take(Parcel(visit.workspace.edits)) != visit.workspace.digest:
                     raise Incomplete(Missing(message=_AGAIN, writes=stay.writes(), listing=mirror.listing()))
+                mirror.take_stand_ins(visit.workspace.stand_ins)
                 if site.root.resolve() != site.root or not site.root.is_dir():
                     raise InputError(f"The project {site.shown} is not a folder.")
             yield stay

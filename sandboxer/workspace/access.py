@@ -1,7 +1,7 @@
 """One source's view of a workspace."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
@@ -41,6 +41,9 @@ class Access:
             if layout is not self._layout:
                 self._publish(layout, [*layout.mounts, *self._masks(layout)])
             return self._mounts
+
+    def reserve(self, mounts: Iterable[Mount]) -> None:
+        """These will be mounted inside the workspace, along with the next `mounts`."""
 
     def run(self, discard: bool = False) -> AbstractContextManager[RunResult]:
         """Wrap one run of a hook. The result is filled in when the block ends."""

@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -35,7 +35,10 @@ MOST_REFUSALS = 100
 
 
 class CopyAccess(Access):
-    """With `write` None this is a rehearsal: all is copied, and nothing is carried out."""
+    """With `write` None this is a rehearsal: all is copied, and nothing is carried out.
+
+    A folder that holds a link's stand-in is copied too, read-only, so that hooks see the true link.
+    """
 
     def __init__(
         self,
@@ -53,6 +56,9 @@ class CopyAccess(Access):
         self._probes: dict[str, Stamp] = {}
         self._pins = ExitStack()
         self._tops: dict[str, Stamp] = {}
+        self._relinked: dict[str, Stamp] = {}
+        self._mounted: set[str] = set()
+        """All that has lain on the way to a mount: a sandbox's start would follow a link there."""
         self._sealed: dict[str, Stamp] = {}
         self._published = -1
         self._started: list[float] = []
@@ -62,10 +68,15 @@ class CopyAccess(Access):
     def mounts(self) -> tuple[Mount, ...]:
         with self._lock:
             unchanged = self._copy and self._copy.generation == self._published and self._grants_stand()
-            if not unchanged or self._current_layout() is not self._layout:
+            # A read-only folder needs its mount points before the sandbox starts.
+            if not unchanged or self._relinked or self._current_layout() is not self._layout:
                 with self._explaining():
                     self._publish_copy(*self._carry_in())
             return self._mounts
+
+    def reserve(self, mounts: Iterable[Mount]) -> None:
+        with self._lock:
+            self._mounted.update(*(lineage(relative(it.target, self._root) or "") for it in mounts))
 
     @contextmanager
     def run(self, discard: bool = False) -> Iterator[RunResult]:
@@ -115,7 +126,7 @@ class CopyAccess(Access):
 
     def _carry_in(self) -> tuple[PrivateCopy, Filter]:
         copy, rules = self._catch_up()
-        while self._started and copy.sync.would_replace():
+        while self._started and self._tops and copy.sync.would_replace():
             left = self._started[0] + PATIENCE - time.monotonic()
             if left <= 0:
                 break
@@ -160,6 +171,7 @@ class CopyAccess(Access):
                 break
         copy, rules = self._follow(layout)
         copy.sync.hide(rules.hidden)
+        copy.sync.relink({path: it for path, it in layout.stand_ins.items() if path not in self._mounted})
         return copy, rules
 
     def _follow(self, layout: Layout) -> tuple[PrivateCopy, Filter]:
@@ -169,12 +181,14 @@ class CopyAccess(Access):
             self._drop_copy()
         self._filter, self._published = None, -1
         if self._copy is None:
-            self._copy = PrivateCopy(self._root, self._copies, dry=self._grants is None)
+            self._copy = PrivateCopy(self._root, self._copies, self._grants is None, bool(layout.stand_ins))
         hidden = frozenset(
             path for mask in self._masks(layout) if (path := relative(mask.target, self._root))
         )
-        self._choose_folders(layout, self._copy.host.handle)
-        self._copy.focus(frozenset(self._tops), frozenset(self._sealed), hidden)
+        self._choose_folders(layout, self._copy)
+        tops = frozenset(self._tops | self._relinked)
+        self._mounted.update(*map(lineage, (*tops, *self._sealed, *hidden) if layout.boundary else ()))
+        self._copy.focus(tops, frozenset(self._sealed), hidden)
         self._filter = Filter(
             self._root,
             self._copy.scratch,
@@ -188,15 +202,19 @@ class CopyAccess(Access):
     def _grants_stand(self) -> bool:
         return all(probe(path) == stamp for path, stamp in self._probes.items())
 
-    def _choose_folders(self, layout: Layout, root: int) -> None:
+    def _choose_folders(self, layout: Layout, copy: PrivateCopy) -> None:
         """Decide which folders are copied, and which inside them stay read-only."""
         grants = {""} if self._grants is None else self._grants
-        self._probes = {path: probe(path) for path in (f"{self._root}/{grant}" for grant in grants if grant)}
+        linking = {split(path)[0] for path in layout.stand_ins}
+        self._probes = {it: probe(it) for it in (f"{self._root}/{path}" for path in grants | linking if path)}
         opened = {step for grant in grants for step in lineage(grant) if split(step)[1] == ".git"}
+        unsealed = {step for folder in linking if copy.whole for step in lineage(folder)}
         sealed = {}
         for target, stamp in (layout.dependencies | layout.git_folders).items():
             path = relative(target, self._root)
             is_git = split(target)[1] == ".git" and os.path.isdir(target)
+            if target in layout.dependencies and path in unsealed:
+                continue
             if path is not None and not (is_git and (self._grants is None or path in opened)):
                 sealed[path] = stamp
         # The filter would refuse a stash in a submodule, but not its undoing of the user's edits there.
@@ -204,39 +222,45 @@ class CopyAccess(Access):
             stamp = self._probes[f"{self._root}/{path}"] = probe(f"{self._root}/{path}")
             if stamp and os.path.realpath(f"{self._root}/{path}") == f"{self._root}/{path}":
                 sealed[path] = stamp
-        tops = {}
         # While a folder is held open, one that replaces it can't get its inode number.
         with self._pins:
             pins = ExitStack()
-            for grant in grants:
-                if not within(grant, sealed) and (found := _open_granted(root, grant)):
-                    tops[found[0]] = stamp_of(os.fstat(pins.enter_context(closing(found[1]))))
-        self._pins = pins
-        self._tops = {top: tops[top] for top in sorted(tops) if not (top and within(split(top)[0], tops))}
-        self._sealed = {path: sealed[path] for path in sorted(sealed) if within(path, self._tops)}
+            tops = _outermost(copy.host.handle, (it for it in grants if not within(it, sealed)), pins)
+            linking = {it for it in linking if not within(it, sealed) and not within(it, tops)}
+            relinked = _outermost(copy.host.handle, linking, pins)
+        self._pins, self._tops, self._relinked = pins, tops, relinked
+        copied = tops | relinked
+        self._sealed = {path: sealed[path] for path in sorted(sealed) if within(path, copied)}
 
     def _publish_copy(self, copy: PrivateCopy, rules: Filter) -> None:
-        targets = {path: f"{self._root}/{path}".rstrip("/") for path in (*self._tops, *self._sealed)}
-        writable = [
-            Mount(source, targets[top], True, (*stamp, copy.generation))
-            for top, stamp in self._tops.items()
+        tops = self._relinked | self._tops
+        targets = {path: f"{self._root}/{path}".rstrip("/") for path in (*tops, *self._sealed)}
+        copied = [
+            Mount(source, targets[top], top in self._tops, (*stamp, copy.generation))
+            for top, stamp in tops.items()
             if (source := copy.source_of(top))
         ]
-        covered = {mount.target for mount in writable}
-        mounts = [mount for mount in rules.layout.mounts if mount.target not in covered] + writable
+        covered = {mount.target for mount in copied}
+        mounts = [mount for mount in rules.layout.mounts if mount.target not in covered] + copied
         mounts += [Mount(targets[path], targets[path], stamp=stamp) for path, stamp in self._sealed.items()]
         self._publish(rules.layout, mounts + self._masks(rules.layout))
         self._published = copy.generation
 
 
-def _open_granted(root: int, grant: str) -> tuple[str, int] | None:
+def _outermost(root: int, paths: Iterable[str], pins: ExitStack) -> dict[str, Stamp]:
+    """The folders to copy for these paths, which `pins` holds open."""
+    found = dict(filter(None, (_open_granted(root, path, pins) for path in paths)))
+    return {top: found[top] for top in sorted(found) if not (top and within(split(top)[0], found))}
+
+
+def _open_granted(root: int, grant: str, pins: ExitStack) -> tuple[str, Stamp] | None:
     """The folder to copy for a grant. For a file that is its folder, so that tools can save by renaming."""
     folder, name = split(grant)
     with suppress(OSError), closing(open_folder(root, folder)) as parent:
         status = status_in(parent, name or ".")
-        if status and stat.S_ISREG(status.st_mode):
-            return folder, os.dup(parent)
-        return grant, open_folder(parent, name)
+        is_file = status and stat.S_ISREG(status.st_mode)
+        handle = pins.enter_context(closing(os.dup(parent) if is_file else open_folder(parent, name)))
+        return folder if is_file else grant, stamp_of(os.fstat(handle))
     return None
 
 

@@ -1,6 +1,7 @@
 """Turn a survey's findings into what is masked, what stays read-only and what git depends on."""
 
 import hashlib
+import json
 import os
 import stat
 import tempfile
@@ -12,7 +13,7 @@ from typing import Any, TypeVar, cast
 
 from sandboxer.mount import Mount
 from sandboxer.workspace import git, gitconfig, secrets
-from sandboxer.workspace.links import follow
+from sandboxer.workspace.links import StandIn, follow, stand_ins_file
 from sandboxer.workspace.paths import Stamp, lineage, probe, read_start, relative, split
 from sandboxer.workspace.protected import guards_link
 from sandboxer.workspace.survey import Role, Survey
@@ -38,6 +39,8 @@ class Layout:
     protected_links: list[str] = field(default_factory=list)
     boundary: str | None = None
     """For a copy of another machine's tree: the folder outside which no path in it means anything."""
+    stand_ins: dict[str, StandIn] = field(default_factory=dict)
+    """In such a copy, by their paths from the root."""
 
     def obeyed(self) -> set[str]:
         """Where protected links lead now, and where git's config says that hooks and more config are."""
@@ -96,6 +99,10 @@ class Planner:
         layout.work_trees.update(split(path)[0] for path in found["git"])
         links = [link for link in found["link"] if guards_link(relative(link, self._root) or "")]
         layout.protected_links = sorted([*links, *found["protected link"]])
+        if self._boundary and self._probe(file := stand_ins_file(self._boundary)):
+            for path, targets in json.loads(Path(file).read_bytes()).items():
+                if inner := relative(f"{self._boundary}/{path}", self._root):
+                    layout.stand_ins[inner] = StandIn(*targets)
         return layout
 
     def _probe(self, path: str) -> Stamp:

@@ -3,8 +3,23 @@
 import os
 from collections.abc import Callable
 from itertools import takewhile
+from typing import NamedTuple
 
 _MOST_LINKS = 40
+
+
+class StandIn(NamedTuple):
+    """A link that is not safe to follow. A copy of another machine's tree has one that is in its place."""
+
+    held: str
+    """The target in that copy."""
+    true: str
+    """The target that hooks see."""
+
+
+def stand_ins_file(top: str) -> str:
+    """Beside such a copy: a JSON object with a `StandIn` for each of those paths in it."""
+    return f"{top}.links"
 
 
 def read_link(path: str) -> str | None:

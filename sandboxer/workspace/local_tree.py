@@ -36,6 +36,9 @@ _OVERTAKEN = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EEXIST, errno.ENOT
 class LocalTree(Scanner):
     """Implements `Tree`. Files are hashed only while all of them together fit in `most_bytes`."""
 
+    unentered: frozenset[str] = DEPENDENCY_FOLDERS
+    """Of folders with these names, only the name is taken in."""
+
     def __init__(self, root: str, staging: Staging, most_bytes: int) -> None:
         super().__init__(root, contents=True)
         self._staging = staging
@@ -118,7 +121,7 @@ class LocalTree(Scanner):
         return [entry.name for entry in entries]
 
     def _enters(self, path: str) -> bool:
-        return path.count("/") < MOST_DEPTH and fold(split(path)[1]) not in DEPENDENCY_FOLDERS
+        return path.count("/") < MOST_DEPTH and fold(split(path)[1]) not in self.unentered
 
     def _see(self, path: str, parent: int, status: os.stat_result, events: int) -> bool:
         stamp = (*stamp_of(status), status.st_mode)

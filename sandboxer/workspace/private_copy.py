@@ -21,7 +21,9 @@ _generations = itertools.count()
 
 
 class PrivateCopy:
-    def __init__(self, root: str, copies: Path, dry: bool) -> None:
+    def __init__(self, root: str, copies: Path, dry: bool, whole: bool) -> None:
+        self.whole = whole
+        """Whether it takes in dependency folders that are not sealed."""
         self.generation = next(_generations)
         """Moves on when a mount point in the copy is replaced, which undoes the mount."""
         self._mount_points: frozenset[str] = frozenset()
@@ -33,6 +35,8 @@ class PrivateCopy:
             stack.callback(self.host.close)
             self.tree = CopyTree(str(self._slot.tree), self._slot.staging, MOST_BYTES + MOST_BYTES_OUT)
             stack.callback(self.tree.close)
+            if whole:
+                self.host.unentered = self.tree.unentered = frozenset()
             self.sync = Sync(self.host, self.tree, dry)
             self._resources = stack.pop_all()
         self.scratch = self._slot.staging.folder

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from sandboxer.workspace import commits
+from sandboxer.workspace.links import StandIn
 from sandboxer.workspace.paths import fold, lineage, split, within
 from sandboxer.workspace.tree import (
     EMPTY_FILE,
@@ -38,6 +39,7 @@ class Sync:
         self.unread: set[str] = set()
         self._host, self._copy, self._dry = host, copy, dry
         self._hidden: frozenset[str] = frozenset()
+        self._stand_ins: Mapping[str, StandIn] = {}
         self._inward: set[str] = set()
         self._outward: set[str] = set()
         self._contested: set[str] = set()
@@ -61,6 +63,11 @@ class Sync:
         if paths is not self._hidden:
             self._inward |= paths ^ self._hidden
             self._hidden = paths
+
+    def relink(self, stand_ins: Mapping[str, StandIn]) -> None:
+        """These links have their true targets in the copy, where nothing outside a sandbox follows one."""
+        self._inward.update(path for path, _ in stand_ins.items() ^ self._stand_ins.items())
+        self._stand_ins = stand_ins
 
     def would_replace(self) -> bool:
         """Whether carrying in would replace a file that a running hook may have read."""
@@ -125,6 +132,8 @@ class Sync:
         entry = self.host_entries.get(path)
         if entry and (entry.kind == "special" or (entry.kind == "file" and path in self._hidden)):
             return EMPTY_FILE
+        if entry and entry.kind == "link" and (link := self._stand_ins.get(path)):
+            return entry._replace(content=link.true) if entry.content == link.held else entry
         return entry._replace(mode=entry.mode & 0o777) if entry and is_setuid(entry) else entry
 
     def _differing(self, paths: set[str], modes: bool = False) -> Iterator[tuple[str, Entry | None]]:

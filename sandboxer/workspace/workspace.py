@@ -30,9 +30,14 @@ class Workspace:
         self._surveys: list[Survey] = []
         self._layout: Layout | None = None
 
-    def access(self, copies: Path, write: tuple[str, ...] = (), reveal: tuple[str, ...] = ()) -> Access:
-        """One source's view. `copies` is its private folder, which lasts across processes."""
-        if write:
+    def access(
+        self, copies: Path, write: tuple[str, ...] = (), reveal: tuple[str, ...] = (), *, relink: bool = False
+    ) -> Access:
+        """One source's view. `copies` is its private folder, which lasts across processes.
+
+        `relink` is for a layout that has stand-ins for links.
+        """
+        if write or relink:
             return CopyAccess(str(self.root), self.layout, reveal, write, copies)
         return Access(str(self.root), self.layout, reveal)
 

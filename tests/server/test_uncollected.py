@@ -191,3 +191,11 @@ def test_a_large_write_is_held_in_memory_on_neither_side(server, ann):
         tracemalloc.stop()
     assert (ann.root / "out/large").stat().st_size == size
     assert (peak() - before < size / 2, ours < size / 2) == (True, True)
+
+
+def test_a_commit_that_waits_gives_way_whole_to_the_members_use_of_git(ann):
+    ann.allow("--write", ".git")
+    ann.commit_all()
+    ann.leave_writes("git add -A; git -c user.name=H -c user.email=h@example.com commit -qm Second")
+    ann.git("add", ann.write("mine", ""))
+    assert "git was used" in told(ann) and ann.git("log", "--format=%s") == "First\n"
