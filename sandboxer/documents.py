@@ -47,7 +47,7 @@ class _Decoder(rapidjson.Decoder):
         return members if len(members) == len(pairs) else Repeating(pairs)
 
 
-def decode(data: bytes, name: str, errors: str = "strict") -> str:
+def decode(data: bytes | bytearray, name: str, errors: str = "strict") -> str:
     """UTF-8, UTF-16 or UTF-32, with or without a BOM."""
     try:
         return data.decode(json.detect_encoding(data), errors)

@@ -11,6 +11,7 @@ from sandboxer.dispatch.mounts import conversation_folder
 from sandboxer.dispatch.plan import Plan
 from sandboxer.dispatch.result import Result
 from sandboxer.dispatch.station import Finished, Station
+from sandboxer.documents import decode
 from sandboxer.errors import InputError, SandboxError
 from sandboxer.events import Event
 from sandboxer.hooks import Exit, Hook, Places, Reply
@@ -90,7 +91,7 @@ def _places(hook: Hook, event: Event, plan: Plan, station: Station) -> Places:
 def _record(result: Result, finished: Finished) -> Exit:
     process, writes = finished.process, finished.writes
     assert result.plan
-    stdout, stderr = process.stdout.decode(errors="replace"), process.stderr.decode(errors="replace")
+    stdout, stderr = decode(process.stdout, "stdout", "replace"), decode(process.stderr, "stderr", "replace")
     result.image = finished.image
     result.set_run(
         "ok",
@@ -114,7 +115,7 @@ def _record(result: Result, finished: Finished) -> Exit:
         result.tell(f"made changes that were not kept: {listed}{more}.")
     for path in filter(is_instruction_file, writes.changed):
         result.tell(f"changed {path}, which your agent reads as instructions.")
-    return Exit(process.code, stdout, stderr, process.env_file.decode(errors="replace"))
+    return Exit(process.code, stdout, stderr, decode(process.env_file, "CLAUDE_ENV_FILE", "replace"))
 
 
 def _interpret(result: Result, event: Event, ended: Exit, finding: Finding | None) -> None:

@@ -9,6 +9,7 @@ from typing import Literal
 from sandboxer.dialects import DIALECTS
 from sandboxer.dispatch.command import settle, timeout_of
 from sandboxer.dispatch.result import Result
+from sandboxer.documents import decode
 from sandboxer.errors import SandboxerError
 from sandboxer.events import Event
 from sandboxer.hooks import Exit, Reply
@@ -82,7 +83,7 @@ def post(result: Result, event: Event, settings: Settings) -> None:
         status, body = egress.request(
             route, "POST", hook.command, headers, event.json, timeout, plan.policy.limits.output
         )
-        text = body.decode(errors="replace")
+        text = decode(body, "The response", "replace")
         result.reply = _read_response(result, event, status, text)
     except SandboxerError as error:
         text = ""

@@ -127,3 +127,12 @@ def test_a_failed_command_tells_the_model_no_granted_secret(project, monkeypatch
     project.allow("--env", "API_TOKEN")
     (told,) = project.fire("PostToolUse").instructions
     assert "Bearer [redacted]" in told.text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_a_denial_counts_in_any_unicode_encoding(project, encoding):
+    project.write("reply", '{"decision": "block", "reason": "Arrêt"}\r\n'.encode(encoding))
+    project.write("reason", "Non, arrêt".encode(encoding))
+    for command, reason in {"cat reply": "Arrêt", "cat reason >&2; exit 2": "Non, arrêt"}.items():
+        outcome = project.hook(command)
+        assert (outcome.decision, outcome.reason) == ("block", reason)
