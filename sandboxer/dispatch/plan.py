@@ -1,5 +1,6 @@
 """All that follows from a source's policy, worked out once and kept until something changes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,8 +10,9 @@ from sandboxer.dispatch.services import Services
 from sandboxer.errors import InputError
 from sandboxer.mount import Mount
 from sandboxer.outcome import Notice
+from sandboxer.policy.commands import allow_command
 from sandboxer.policy.grants import Resolution, for_member, resolve
-from sandboxer.policy.model import Policy
+from sandboxer.policy.model import Layer, Policy
 from sandboxer.policy.reads import real_read_path
 from sandboxer.sandbox.backends.base import Backend
 from sandboxer.sandbox.bootstrap import support_mounts
@@ -123,6 +125,8 @@ def make_plan(
         plan.first_on_path = project_path(local, settings)
     _add_scripts(plan, code, folder, settings)
     _add_reads(plan, project, folder, settings)
+    if not site.owner:
+        plan.notices += _unseen_options(plan, project, settings)
     return plan
 
 
@@ -170,3 +174,24 @@ def _add_reads(plan: Plan, project: Path | None, folder: Path, settings: Setting
             plan.notices.append(Notice(source=plan.source.name, text=text, fix=error.fix))
         else:
             plan.mounts += mounts.show(given, real, settings.user_home, folder / "home")
+
+
+def _unseen_options(plan: Plan, project: Path | None, settings: Settings) -> Iterator[Notice]:
+    """A hook that doesn't find the file that it was set up with may well say nothing."""
+    name, package = plan.source.name, plan.source.package
+    shown = [mount.target for mount in plan.mounts] + ([str(project)] if project else [])
+    for key, value in package.paths if package else ():
+        path = settings.path(value)
+        # A default may be relative, or hold a variable.
+        if not value.startswith(("/", "~")) or any(map(path.is_relative_to, shown)):
+            continue
+        text, fix = f"The option {key} names a path that the plugin's hooks can't see.", None
+        try:
+            real_read_path(str(path), project, settings.home)
+            fix = allow_command(name, Layer(read=(str(path),)))
+        except InputError as error:
+            plan.stamps.add(path)
+            text = f"{text} {error.message}"
+        if package and package.options[key] in package.secrets:
+            text, fix = text.replace(str(path), "It"), fix and allow_command(name, Layer(read=("PATH",)))
+        yield Notice(source=name, text=text, fix=fix)

@@ -49,6 +49,11 @@ class Option:
             return ",".join(self._one(item.strip(), settings) for item in value.split(","))
         return self._one(value, settings)
 
+    def paths(self, value: str) -> list[str]:
+        if self.type not in ("file", "directory"):
+            return []
+        return value.split(",") if self.multiple else [value]
+
     def _one(self, value: str, settings: Settings) -> str:
         if self.type == "boolean":
             if value.lower() not in _BOOLEANS:

@@ -47,12 +47,14 @@ class Plugin:
         if PYTHON_FOLDER in map(packages_folder, self.record.dependencies):
             env["PYTHONPATH"] = str(self.root / PYTHON_FOLDER)
         secrets = tuple(value for key, value in options.items() if value and self.is_sensitive(key))
+        declared = self.contents.options
+        paths = tuple((key, path) for key, value in options.items() for path in declared[key].paths(value))
         relayed = self.relayed_hooks if agent == "claude" else []
         return Source(
             self.name,
             (*(hook for file in files for hook in file.hooks), *relayed),
             (*(problem for file in files for problem in file.problems), *self.problems),
-            Package(self.root, self.digest, self.record.reads_transcript, options, secrets, env),
+            Package(self.root, self.digest, self.record.reads_transcript, options, secrets, env, paths),
         )
 
     @property

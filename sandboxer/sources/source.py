@@ -25,6 +25,8 @@ class Package:
     """The values of its sensitive options, which no record may hold."""
     env: Mapping[str, str] = field(default_factory=dict)
     """Variables for all of its hooks, such as the path to its Python dependencies."""
+    paths: tuple[tuple[str, str], ...] = ()
+    """Each file or folder that an option names, after the option's key."""
 
 
 @dataclass(frozen=True, eq=False)
