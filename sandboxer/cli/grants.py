@@ -17,7 +17,8 @@ def _many(name: str, metavar: str, help: str) -> Any:
 
 Source = Annotated[str, typer.Argument(help="project, user, or a plugin's name.")]
 Write = Annotated[
-    list[str] | None, _many("--write", "PATH", "A folder of the workspace to write; . for all.")
+    list[str] | None,
+    _many("--write", "PATH", "A folder or file to write, from the project's root; . for all."),
 ]
 Read = Annotated[list[str] | None, _many("--read", "PATH", "A file or folder outside the workspace to read.")]
 Reveal = Annotated[list[str] | None, _many("--reveal", "PATH", "A hidden secret in the workspace to read.")]

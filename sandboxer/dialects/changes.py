@@ -18,18 +18,26 @@ def add_hook(file: Path, entry: dict[str, Any]) -> tuple[bool, tuple[Problem, ..
         "".join(map(str, entry.values())).encode()
     except UnicodeEncodeError as error:
         raise InputError("The hook's text is not valid UTF-8.") from error
-    problems = DIALECTS["lyna"].read({"hooks": [entry]}, file).problems
-    for problem in problems:
+    new = DIALECTS["lyna"].read({"hooks": [entry]}, file)
+    for problem in new.problems:
         if problem.lost:
             raise InputError(problem.text, problem.fix)
     with edit_json(file) as editor:
         before = DIALECTS["lyna"].read(editor.data, file).hooks
-        if any(hook.fields == entry for hook in before):
-            return False, problems
+        if twins := [hook for hook in before if _work(hook) in map(_work, new.hooks)]:
+            if not any(hook.enabled for hook in twins):
+                raise InputError(
+                    f"{file} has that hook, disabled.", "Switch it on with `sandboxer hooks enable`."
+                )
+            return False, new.problems
         editor.append(() if isinstance(editor.data, list) else (_spelling(editor.data, "hooks"),), entry)
         if len(DIALECTS["lyna"].read(editor.data, file).hooks) != len(before) + 1:
             raise InputError(f"{file} can't take another hook.", f"See `sandboxer hooks check {file}`.")
-    return True, problems
+    return True, new.problems
+
+
+def _work(hook: Hook) -> object:
+    return hook.event, hook.kind, hook.command, hook.matcher, hook.timeout
 
 
 def switch_hook(hook: Hook, enabled: bool) -> None:

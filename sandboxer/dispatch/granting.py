@@ -1,6 +1,6 @@
 """Checking, giving and taking back grants."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -89,11 +89,25 @@ class Granting:
         risks = [risk for rule in layer.hosts if (risk := risk_of(rule))]
         if whole.hosts:
             risks.append("It can send whatever it reads to these hosts.")
+        if any(map(Path(self.call.settings.user_home).is_relative_to, layer.read)):
+            risks.append("This shows your whole home folder, and no secret in it is hidden.")
         if layer.setup:
             risks.append("The set-up command runs in a sandbox that can reach the package registries.")
         if self.everywhere and self.source.name == PROJECT:
             risks.append("This holds for every project's hooks, even in a repository that you clone later.")
         return risks + [_ANSWER_RISKS[answer] for answer in whole.answers]
+
+    def surprises(self, layer: Layer) -> Iterator[str]:
+        """Where a path may not mean what the user takes it for."""
+        if not (project := self._project) or self.call.member_site:
+            return
+        if (layer.write or layer.reveal) and project in Path(self.call.settings.cwd).resolve().parents:
+            yield "Paths start at the project's root, not at this folder."
+        for path in layer.write:
+            if not (project / path).exists():
+                yield f"{path} does not exist, and will be made as a folder. For a file, create it first."
+            elif Path(path).name == ".git" and (project / path).is_file():
+                yield f"{path} belongs to a linked worktree or a submodule, whose git folder stays read-only."
 
     def allow(self, layer: Layer, digest: str) -> None:
         """`digest` is that of the code which the user had before them."""
@@ -104,11 +118,11 @@ class Granting:
             # What has lapsed must not come back on the strength of another grant.
             return (grant.split(digest, policies)[0] if grant else Layer()).plus(layer)
 
-        self.dispatcher.store.grants.change(name, self._place, None if unpinned else digest, extended)
         if self._project:
             for path in (self._project / path for path in layer.write):
                 if not path.exists():
                     path.mkdir(parents=True)
+        self.dispatcher.store.grants.change(name, self._place, None if unpinned else digest, extended)
 
     def revoke(self, layer: Layer | None, settings: Collection[str] = ()) -> bool:
         """Take back these items and settings, or with no layer all. Returns whether any was held."""

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, Confi
 
 from sandboxer.errors import InputError
 from sandboxer.policy.hosts import normalize_rule
+from sandboxer.text import size
 
 Answer = Literal["approve", "rewrite", "env"]
 Transcript = Literal["never", "if-used", "always"]
@@ -170,11 +171,17 @@ def validate(model: type[_Model], data: object, where: str) -> _Model:
         return model.model_validate(data)
     except ValidationError as error:
         fault = error.errors()[0]
-        entry = ".".join(str(part) for part in fault["loc"])
+        entry = ".".join(part for part in fault["loc"] if isinstance(part, str))
         if fault["type"] == "extra_forbidden":
             keys = LimitChanges if "limits." in entry else Setup if entry.startswith("setup.") else model
             raise InputError(
                 f"{where}: {entry} is not a setting.", f"Use {', '.join(keys.model_fields)}."
             ) from None
         cause = fault["msg"].removeprefix("Value error, ").rstrip(".")
+        bounds = fault.get("ctx", {})
+        if entry.endswith(("memory", "temp", "output")) and bounds.keys() & {"ge", "le"}:
+            bound = f"at least {size(bounds['ge'])}" if "ge" in bounds else f"at most {size(bounds['le'])}"
+            cause = f"Give a size with its unit, of {bound}"
+        elif entry == "env" and "pattern" in bounds:
+            cause = "Give a variable's name alone, such as CI. Its value comes from the caller"
         raise InputError(f"{where}: {entry} can't be {fault['input']!r:.80}: {cause}.") from None

@@ -159,7 +159,12 @@ class LocalService:
             what = f"{PROJECT_POLICY} asks for nothing more." if requested else "Nothing to allow was named."
             raise InputError(what, "See `sandboxer allow --help`.")
         place = "every project" if everywhere else self.project_key(call)
-        return Proposal(place=place, layer=layer, digest=digest, risks=granting.risks(layer))
+        return Proposal(
+            place=place,
+            layer=layer,
+            digest=digest,
+            risks=[*granting.surprises(layer), *granting.risks(layer)],
+        )
 
     def allow(self, call: Call, source: str, layer: Layer, digest: str, *, everywhere: bool) -> None:
         granting = self._granting(call, source, everywhere)

@@ -160,3 +160,14 @@ def test_an_unclear_choice_changes_nothing(hooks, which, message):
     hooks("add", "Stop", "notify")
     result = hooks("remove", which)
     assert (result.code, message in result.err, len(listed(hooks))) == (1, True, 2)
+
+
+def test_adding_a_hook_that_was_written_by_hand_or_disabled_makes_no_twin(project, hooks):
+    text, file = '{"hooks": [{"event": "stop", "command": "make", "description": "Mine"}]}', project / LYNA
+    file.parent.mkdir()
+    file.write_text(text)
+    assert "already" in hooks("add", "Stop", "make").out
+    assert file.read_text() == text
+    hooks("disable", "make")
+    assert "hooks enable" in hooks("add", "Stop", "make").err
+    assert file.read_text().count("make") == 1

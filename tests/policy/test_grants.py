@@ -45,7 +45,7 @@ def test_a_wide_read_never_shows_sandboxers_state(backend, project, clean_enviro
         (("--read", "/"), "sockets"),
         (("--read", "/no/such/file"), "does not exist"),
         (("--read", ".lyna_ai"), "--reveal"),
-        (("--env", "A=b"), "env.0"),
+        (("--env", "A=b"), "env can't be 'A=b'"),
         (("--memory", "lots"), "limits.memory"),
         (("--cpus", "0"), "limits.cpus"),
         (("--answer", "yes"), "approve"),

@@ -21,6 +21,7 @@ _READ_ONLY = (
 _TOOL_ERROR = re.compile(r"\s*(?:error: |\[error\] |Error: EROFS|OSError: |[Cc]aused? ?\w*: )")
 _BY_DASH = re.compile(r"\S+: \d+: cannot create ")
 _MAKES_FOLDER = re.compile(r"\bmkdir\b|create directory")
+_LINKED_GIT = re.compile(r"\.git/(?:worktrees|modules)/")
 _PROXY_REFUSAL = re.compile(r"\bE403\b|403 Forbidden|tunnel (?:error|failed)")
 _UNTRUSTED = re.compile(
     r"CERTIFICATE_VERIFY_FAILED|SELF_SIGNED_CERT_IN_CHAIN|UNABLE_TO_(?:GET_ISSUER_CERT|VERIFY_LEAF)"
@@ -38,6 +39,9 @@ def read_only(scene: Scene, output: str, code: int) -> Finding | None:
     fatal = _was_fatal(scene, lines, output, code)
     ours = fatal or code not in (0, 2)
     path = _written_path(scene, line)
+    if path and _LINKED_GIT.search(str(path)):
+        text = "tried to use git, but hooks can't stage or commit in a linked worktree or a submodule."
+        return Finding(text, fatal=fatal, ours=ours)
     if not (path and path.is_relative_to(project)):
         name = scene.plan.site.name(path) if path else "a file"
         text = f"tried to write {name}, which is read-only. It can write to $HOME and $TMPDIR."
