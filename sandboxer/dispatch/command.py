@@ -1,6 +1,7 @@
 """Running one command hook in its sandbox, and reading what came of it."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 
 from sandboxer.cancellation import Cancellation
@@ -15,6 +16,7 @@ from sandboxer.documents import decode
 from sandboxer.errors import InputError, SandboxError
 from sandboxer.events import Event
 from sandboxer.hooks import Exit, Hook, Places, Reply
+from sandboxer.outcome import Refusal
 from sandboxer.policy.commands import allow_command
 from sandboxer.policy.model import Layer
 from sandboxer.sandbox.process import Request
@@ -110,12 +112,17 @@ def _record(result: Result, finished: Finished) -> Exit:
         fix = allow_command(result.source.name, Layer(background=True))
         result.tell("left processes running, which were ended.", fix)
     if writes.refused:
-        listed = "; ".join(f"{refusal.path} ({refusal.reason})" for refusal in writes.refused[:5])
-        more = f", and {len(writes.refused) - 5:,} more" if len(writes.refused) > 5 else ""
-        result.tell(f"made changes that were not kept: {listed}{more}.")
+        result.tell(f"made changes that were not kept: {'; '.join(_by_reason(writes.refused))}.")
     for path in filter(is_instruction_file, writes.changed):
         result.tell(f"changed {path}, which your agent reads as instructions.")
     return Exit(process.code, stdout, stderr, decode(process.env_file, "CLAUDE_ENV_FILE", "replace"))
+
+
+def _by_reason(refused: list[Refusal]) -> Iterator[str]:
+    for reason in dict.fromkeys(refusal.reason for refusal in refused):
+        paths = [refusal.path for refusal in refused if refusal.reason == reason]
+        more = f" and {len(paths) - 3} more" if len(paths) > 3 else ""
+        yield f"{', '.join(paths[:3])}{more} ({reason})"
 
 
 def _interpret(result: Result, event: Event, ended: Exit, finding: Finding | None) -> None:

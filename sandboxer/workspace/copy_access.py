@@ -5,6 +5,7 @@ import stat
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from sandboxer.errors import SandboxError
@@ -80,7 +81,7 @@ class CopyAccess(Access):
 
     @contextmanager
     def run(self, discard: bool = False) -> Iterator[RunResult]:
-        """Runs that overlap share the copy, and the last to end carries out and reports the edits of all."""
+        """Runs that overlap share the copy, and the last to end carries out and reports all that is left."""
         result = RunResult(discard)
         with self._lock, self._explaining():
             self._carry_in()
@@ -101,8 +102,10 @@ class CopyAccess(Access):
                     self._unfinished = (
                         self._unfinished | touched if result.discard else self._unfinished - touched
                     )
-                if not self._started and self._copy:
-                    self._carry_out(result)
+                    if not self._started:
+                        self._carry_out(result)
+                    elif touched and not result.discard:
+                        self._carry_edits_out(result)
 
     def close(self) -> None:
         with self._lock:
@@ -145,21 +148,18 @@ class CopyAccess(Access):
                 # Or the next run would carry out what this one left half done.
                 self._drop_copy()
             raise
-
-        def judge(changes: list[Change], host: Mapping[str, Entry], tree: Tree) -> Reasons:
-            paths = {change.path for change in changes}
-            if reason := copy.why_no_room(changes) if keep else "discarded: the hook did not finish":
-                return dict.fromkeys(paths, reason)
-            refused = dict.fromkeys(paths & unfinished, "discarded: a hook was killed as this was written")
-            # Where a link leads depends on which others are made.
-            return refused | rules.refusals([it for it in changes if it.path not in refused], host, tree)
-
-        changed, refused = copy.sync.carry_out(judge)
+        changed, refused = copy.sync.carry_out(partial(_judge, copy, rules, unfinished if keep else None))
         result.changed, result.refused = list(map(_printable, changed)), _summarize(refused)
         # Refused changes are undone now. If that fails, the next run fails with the cause.
         with suppress(SandboxError, OSError):
             if refused:
                 self._catch_up()[0].carry_in(busy=False)
+
+    def _carry_edits_out(self, result: RunResult) -> None:
+        """A formatter's edit must not wait for the tests that run beside it."""
+        copy, rules = self._catch_up()
+        judge = partial(_judge, copy, rules, self._unfinished)
+        result.changed = list(map(_printable, copy.sync.carry_edits_out(judge, copy.tree.completed)))
 
     def _catch_up(self) -> tuple[PrivateCopy, Filter]:
         """Learn the host's changes. The layout is checked after them, so that it covers any new secret."""
@@ -251,6 +251,25 @@ def _outermost(root: int, paths: Iterable[str], pins: ExitStack) -> dict[str, St
     """The folders to copy for these paths, which `pins` holds open."""
     found = dict(filter(None, (_open_granted(root, path, pins) for path in paths)))
     return {top: found[top] for top in sorted(found) if not (top and within(split(top)[0], found))}
+
+
+def _judge(
+    copy: PrivateCopy,
+    rules: Filter,
+    unfinished: set[str] | None,
+    changes: list[Change],
+    host: Mapping[str, Entry],
+    tree: Tree,
+) -> Reasons:
+    """`unfinished` holds the paths that a killed hook may have written; None stands for all."""
+    paths = {change.path for change in changes}
+    if unfinished is None:
+        return dict.fromkeys(paths, "discarded: the hook did not finish")
+    if reason := copy.why_no_room(changes):
+        return dict.fromkeys(paths, reason)
+    refused = dict.fromkeys(paths & unfinished, "discarded: a hook was killed as this was written")
+    # Where a link leads depends on which others are made.
+    return refused | rules.refusals([it for it in changes if it.path not in refused], host, tree)
 
 
 def _open_granted(root: int, grant: str, pins: ExitStack) -> tuple[str, Stamp] | None:

@@ -26,7 +26,7 @@ from sandboxer.workspace.scanner import Scanner
 from sandboxer.workspace.slot import remove_folder, restore_access
 from sandboxer.workspace.staging import Staging
 from sandboxer.workspace.tree import UNREAD, Change, Entry, Stale, is_kind, same
-from sandboxer.workspace.watcher import WRITTEN, is_recent
+from sandboxer.workspace.watcher import COMPLETED, WRITTEN, is_recent
 
 MOST_DEPTH = 64
 _CHUNK = 1 << 18
@@ -191,6 +191,8 @@ class CopyTree(LocalTree):
 
     def __init__(self, root: str, staging: Staging, most_bytes: int) -> None:
         super().__init__(root, staging, most_bytes)
+        self.completed: set[str] = set()
+        """Files that were closed, or moved into place, after their last write. Empty without a watcher."""
         self._touched: set[str] = set()
 
     def touched(self) -> set[str]:
@@ -201,6 +203,8 @@ class CopyTree(LocalTree):
 
     def _record(self, path: str, entry: Entry | None) -> None:
         self._touched.add(path)
+        if entry is None:
+            self.completed.discard(path)
         super()._record(path, entry)
 
     def scan(self) -> None:
@@ -210,6 +214,10 @@ class CopyTree(LocalTree):
 
     def _see(self, path: str, parent: int, status: os.stat_result, events: int) -> bool:
         restore_access(parent, split(path)[1], status)
+        if events & COMPLETED:
+            self.completed.add(path)
+        elif events & WRITTEN:
+            self.completed.discard(path)
         return super()._see(path, parent, status, events)
 
     def _apply_bare(self, parent: int, change: Change) -> None:

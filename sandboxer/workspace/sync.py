@@ -1,6 +1,6 @@
 """Carry the host's changes into a copy, and the copy's changes out through a filter."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
 from sandboxer.workspace import commits
 from sandboxer.workspace.links import StandIn
@@ -85,12 +85,10 @@ class Sync:
         changes = self._changes_in()
         self._inward = {change.path for change in changes}
         if busy:
-            changes = [change for change in changes if change.path not in self._outward]
             # A hook that read the old version may yet write its edit of that over the new one.
             self._contested.update(change.path for change in changes if change.old)
-        else:
-            self._overruled |= dict.fromkeys(self._inward & self._outward, CONFLICT)
-            self._outward -= self._inward
+        self._overruled |= dict.fromkeys(self._inward & self._outward, CONFLICT)
+        self._outward -= self._inward
         failed = set()
         for step in steps(changes):
             try:
@@ -114,12 +112,36 @@ class Sync:
             if path in self._inward or path in self._contested:
                 refused.setdefault(path, CONFLICT)
         spread(refused, changes, self._inward | self._contested)
-        for step in apply_out(changes, refused, self._copy, None if self._dry else self._host):
-            _store(self.host_entries, step.path, step.new)
+        self._apply_out(changes, refused)
         self._inward.update(refused)
         files = [path for path, old, new in changes if any(e and e.kind != "folder" for e in (old, new))]
         overruled, self._overruled, self._outward, self._contested = self._overruled, {}, set(), set()
         return [path for path in files if path not in refused], overruled | refused
+
+    def carry_edits_out(self, judge: Judge, completed: Container[str]) -> list[str]:
+        """While hooks are at work, apply only whole edits of existing files. Nothing is refused or undone."""
+        self._pull_copy()
+        changes = self._changes_out()
+        edits = [it for it in changes if is_kind(it.old, "file") and it.path in completed]
+        # An edit may be half of a move or of a stash.
+        if (
+            not edits
+            or over_limit(changes)
+            or any(not it.new or commits.is_git_data(it.path) for it in changes)
+        ):
+            return []
+        held = judge(edits, self.host_entries, self._copy).keys() | self._inward | self._contested
+        made = self._apply_out([it for it in edits if is_kind(it.new, "file") and it.path not in held], {})
+        self._outward.difference_update(made)
+        return made
+
+    def _apply_out(self, changes: list[Change], refused: Reasons) -> list[str]:
+        made = apply_out(
+            changes, refused, self._copy, None if self._dry else self._host, bool(self._overruled)
+        )
+        for step in made:
+            _store(self.host_entries, step.path, step.new)
+        return [step.path for step in made]
 
     def _pull_copy(self) -> None:
         for path, old, new in self._copy.changes():
@@ -153,9 +175,14 @@ class Sync:
         ]
 
 
-def apply_out(changes: list[Change], refused: Reasons, copy: Tree, host: Tree | None) -> list[Change]:
-    """Make the changes that are not refused, and return the steps made. Those that fail join `refused`."""
-    stranded = any(path in refused and new and new.size for path, _, new in changes)
+def apply_out(
+    changes: list[Change], refused: Reasons, copy: Tree, host: Tree | None, stranded: bool = False
+) -> list[Change]:
+    """Make the changes that are not refused, and return the steps made. Those that fail join `refused`.
+
+    `stranded` says that a file which the hook wrote has been dropped already.
+    """
+    stranded |= any(path in refused and new and new.size for path, _, new in changes)
     passing = sorted((change for change in changes if change.path not in refused), key=commits.objects_first)
     arriving = {new.content for _, _, new in passing if new}
     made, halted = [], None

@@ -19,6 +19,7 @@ _OVERFLOW, _IGNORED, _MASK_ADD = 0x4000, 0x8000, 0x20000000
 REPLACED = _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE
 # Writing through mmap shows only as a close.
 WRITTEN = _MODIFY | _CLOSE_WRITE
+COMPLETED = _CLOSE_WRITE | _MOVED_TO
 
 # Another machine can change these, and the kernel here is not told.
 _REMOTE = ("nfs", "cifs", "smb", "9p", "fuse", "virtiofs", "vboxsf", "ceph", "afs", "lustre", "fakeowner")
@@ -139,7 +140,10 @@ class Watch:
         if events & (_OVERFLOW | _IGNORED) or len(names or ()) > _MOST_NAMES:
             self._dirty[folder] = None
         elif name and names is not None:
-            names[name] = names.get(name, 0) | events
+            earlier = names.get(name, 0)
+            if events & _MODIFY and earlier & COMPLETED:
+                earlier = earlier & ~COMPLETED | (_CREATE if earlier & _MOVED_TO else 0)
+            names[name] = earlier | events
 
     def drain(self) -> Dirty:
         with _hub.lock:

@@ -196,3 +196,10 @@ def test_the_notice_for_a_temporary_file_is_the_same_each_time(project):
 def test_a_limit_that_the_project_lowered_is_raised_in_its_file(project):
     project.write(".sandboxer/policy.toml", "[limits]\ntimeout = 0.2")
     assert ".sandboxer/policy.toml" in project.hook("sleep 9").notices[0].fix
+
+
+def test_refused_changes_are_told_by_cause_and_counted_rightly(project):
+    project.allow("--write", ".")
+    (notice,) = project.hook("mkdir .vscode; cd .vscode; seq 150 | xargs touch", "Stop").notices
+    assert notice.text.count("protected") == 1
+    assert "and 97 more" in notice.text and "50 more" in notice.text

@@ -117,3 +117,44 @@ def test_a_kill_in_mid_replacement_leaves_nothing_behind(project, other_file_sys
             assert os.listdir(project.copy_of(view)) == ["a"]
         view.close()
     assert (result.changed, project.listing(), project.read("a")) == ([], ["a"], "old")
+
+
+def test_a_formatters_edit_does_not_wait_for_a_long_run_beside_it(project):
+    project.write("a", "raw")
+    project.write("log", "old")
+    view = project.access(".")
+    copy = project.copy_of(view)
+    with view.run() as slow, open(copy / "log", "wb", buffering=0) as log:
+        log.write(b"half")
+        (copy / "temporary").write_text("x")
+        assert project.hook(view, "sed -i s/raw/formatted/ a").changed == ["a"]
+        assert (project.listing(), project.read("a"), project.read("log")) == (
+            ["a", "log"],
+            "formatted",
+            "old",
+        )
+        (copy / "temporary").unlink()
+    assert (slow.changed, slow.refused) == (["log"], [])
+
+
+def test_no_edit_leaves_early_while_git_is_at_work(project):
+    project.write("a", "committed")
+    project.commit("a")
+    project.write("a", "uncommitted")
+    view = project.access(".", ".git")
+    with view.run(discard=True):
+        project.hook(view, "git -c user.name=hook -c user.email=hook@example.com stash")
+        assert project.read("a") == "uncommitted"
+
+
+def test_a_run_sees_the_users_save_although_an_earlier_edit_still_waits_in_the_copy(project, monkeypatch):
+    monkeypatch.setattr(copy_access, "PATIENCE", 0.01)
+    project.write("a", "first")
+    project.write("part", "only copy")
+    view = project.access(".")
+    with view.run() as slow:
+        project.sandboxed(view, "cat part >> a; rm part")
+        project.write("a", "second")
+        assert project.hook(view, "cat a").stdout == "second"
+    assert (project.read("a"), project.read("part")) == ("second", "only copy")
+    assert [refusal.path for refusal in slow.refused] == ["a", "part"]
