@@ -182,6 +182,8 @@ def validate(model: type[_Model], data: object, where: str) -> _Model:
         if entry.endswith(("memory", "temp", "output")) and bounds.keys() & {"ge", "le"}:
             bound = f"at least {size(bounds['ge'])}" if "ge" in bounds else f"at most {size(bounds['le'])}"
             cause = f"Give a size with its unit, of {bound}"
+        elif fault["type"] == "tuple_type":
+            cause = "Write a list, in square brackets"
         elif entry == "env" and "pattern" in bounds:
             cause = "Give a variable's name alone, such as CI. Its value comes from the caller"
         raise InputError(f"{where}: {entry} can't be {fault['input']!r:.80}: {cause}.") from None

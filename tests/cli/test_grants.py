@@ -57,3 +57,8 @@ def test_a_worktree_is_named_as_the_reason_why_git_cannot_write(project, tmp_pat
 )
 def test_a_bad_value_is_explained_in_the_users_terms(project, option, value, said):
     assert said in project.command("allow", "project", option, value, "--yes").stderr
+
+
+def test_a_lone_path_in_a_policy_file_is_shown_how_to_be_a_list(project):
+    project.write(".sandboxer/policy.toml", 'write = "src"')
+    assert "Write a list, in square brackets" in project.command("policy", "show", "project").stderr

@@ -1,6 +1,7 @@
 """Hooks that fail in ways which could pass for a verdict, or for silence."""
 
 import json
+import socket
 
 import pytest
 
@@ -203,3 +204,12 @@ def test_refused_changes_are_told_by_cause_and_counted_rightly(project):
     (notice,) = project.hook("mkdir .vscode; cd .vscode; seq 150 | xargs touch", "Stop").notices
     assert notice.text.count("protected") == 1
     assert "and 97 more" in notice.text and "50 more" in notice.text
+
+
+def test_curls_refused_request_goes_to_the_user_and_not_to_the_model(project):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        command = f"curl -sSf http://localhost:{server.getsockname()[1]}/"
+        project.lyna({"event": "PostToolUse", "command": command})
+        outcome = project.fire("PostToolUse")
+    assert outcome.instructions == []
+    assert "--host" in outcome.notices[0].fix

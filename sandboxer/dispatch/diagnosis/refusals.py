@@ -22,7 +22,7 @@ _TOOL_ERROR = re.compile(r"\s*(?:error: |\[error\] |Error: EROFS|OSError: |[Cc]a
 _BY_DASH = re.compile(r"\S+: \d+: cannot create ")
 _MAKES_FOLDER = re.compile(r"\bmkdir\b|create directory")
 _LINKED_GIT = re.compile(r"\.git/(?:worktrees|modules)/")
-_PROXY_REFUSAL = re.compile(r"\bE403\b|403 Forbidden|tunnel (?:error|failed)")
+_PROXY_REFUSAL = re.compile(r"\bE403\b|403 Forbidden|[Ee]rror:? 403\b|tunnel (?:error|failed)")
 _UNTRUSTED = re.compile(
     r"CERTIFICATE_VERIFY_FAILED|SELF_SIGNED_CERT_IN_CHAIN|UNABLE_TO_(?:GET_ISSUER_CERT|VERIFY_LEAF)"
     r"|UnknownIssuer|SSL certificate problem"
