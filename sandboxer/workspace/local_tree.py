@@ -176,7 +176,7 @@ class HostTree(LocalTree):
 
     def _set_attributes(self, handle: int, new: Entry, replaced: os.stat_result | None) -> None:
         """Keep the owner and the mode. The time is now, so that git and build tools notice the edit."""
-        mode = new.mode & 0o755 | 0o400
+        mode = new.mode & 0o755 & ~(self._staging.umask & 0o077) | 0o400
         if replaced is not None and stat.S_ISREG(replaced.st_mode):
             with suppress(OSError):
                 os.fchown(handle, replaced.st_uid, replaced.st_gid)

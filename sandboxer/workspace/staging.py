@@ -6,6 +6,7 @@ import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
 from sandboxer.workspace.paths import FOLDER, closing, join, open_folder, split
@@ -24,6 +25,14 @@ class Staging:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._handle = os.open(folder, FOLDER)
+
+    @cached_property
+    def umask(self) -> int:
+        """Found by trial, since `os.umask` would change it for all threads while it is read."""
+        name = f"{_PREFIX}{uuid.uuid4().hex}"
+        with closing(os.open(name, os.O_CREAT | os.O_EXCL, 0o777, dir_fd=self._handle)) as handle:
+            os.unlink(name, dir_fd=self._handle)
+            return ~os.fstat(handle).st_mode & 0o777
 
     def place_file(
         self, parent: int, path: str, data: Iterable[bytes], finish: Callable[[int], None], replace: bool

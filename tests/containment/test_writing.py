@@ -21,6 +21,16 @@ def listing(root):
     return {path: path.is_file() and path.read_bytes() for path in root.rglob("*")}
 
 
+def test_a_new_file_is_no_more_open_than_the_users_umask_allows(probe, project):
+    probe.allow("--write", "out")
+    before = os.umask(0o027)
+    try:
+        probe.output("umask 0; echo > out/report")
+    finally:
+        os.umask(before)
+    assert (project.root / "out/report").stat().st_mode & 0o777 == 0o640
+
+
 def test_writes_land_only_inside_a_grant(probe, project, tmp_path):
     for name in ("src/app.py", "docs/guide.md"):
         project.write(name, "old")
