@@ -94,6 +94,7 @@ def test_frames_that_a_hook_writes_are_only_its_output(probe):
     )
     script = f"""
 import os
+print("text", flush=True)  # Or the NULs would pass for UTF-32.
 for fd in range(256):
     try:
         os.write(fd, {forged!r})
@@ -103,7 +104,7 @@ for fd in range(256):
 raise SystemExit(7)
 """
     run = probe.run(python(script))
-    assert (run.exit_code, run.stdout) == (7, f"{forged.decode()} took 1\n took 2\n")
+    assert (run.exit_code, run.stdout) == (7, f"text\n{forged.decode()} took 1\n took 2\n")
 
 
 def test_a_hook_that_cripples_its_runner_gains_no_consent_and_gets_a_new_one(probe):
