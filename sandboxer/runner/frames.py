@@ -29,6 +29,8 @@ PROXY_PORT = 47313
 SUPPORT = "/sandboxer/support"
 # The variable in which a backend hands the runner the key for its `Veil`.
 VEIL_KEY = "SANDBOXER_VEIL_KEY"
+# The one in which it hands over a system call filter that it can't install itself, in hexadecimal.
+FILTER = "SANDBOXER_FILTER"
 
 
 class ProtocolError(Exception):

@@ -11,6 +11,7 @@ import ctypes
 import errno
 import marshal
 import os
+import struct
 
 from sandboxer.runner import frames, processes
 from sandboxer.runner.job import Job
@@ -23,7 +24,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_PR_SET_DUMPABLE = 4
+_PR_SET_DUMPABLE, _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER = 4, 22, 2
 _WATCH_SECONDS = 0.02
 _LARGEST_REQUEST = 2**24
 
@@ -232,7 +233,16 @@ def _shut_out_hooks() -> None:
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
 
 
+def _install_filter(program: bytes) -> None:
+    steps = ctypes.create_string_buffer(program)
+    described = struct.pack("HP", len(program) // 8, ctypes.addressof(steps))
+    if ctypes.CDLL(None).prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, described, 0, 0) != 0:
+        raise SystemExit("The system call filter could not be installed. Is the image for another processor?")
+
+
 def main(config: dict[str, Any]) -> None:
     _shut_out_hooks()
+    if program := os.environ.pop(frames.FILTER, ""):
+        _install_filter(bytes.fromhex(program))
     os.closerange(3, 1024)
     Runner(config).serve()

@@ -1,10 +1,17 @@
 import pytest
 
+from tests.conftest import BACKENDS, use_backend
 from tests.containment.probes import Probe
 from tests.egress import servers
 from tests.kubernetes import cluster
 
 authority, listen, start_site, www = servers.authority, servers.listen, servers.start_site, servers.www
+
+
+@pytest.fixture(params=[name for name in BACKENDS if name != "gvisor"])
+def backend(request, clean_environment, monkeypatch):
+    """Podman too: it takes Docker's requests, but has other defaults."""
+    return use_backend(request.param, monkeypatch)
 
 
 @pytest.fixture

@@ -53,7 +53,9 @@ def test_odd_paths_in_a_payload(project):
         project.sh("true", payload={"tool_input": {"file_path": b"/\xff"}})
 
 
-def test_a_read_grant_above_the_project_keeps_its_secrets_hidden(backend, project, tmp_path, monkeypatch):
+def test_a_read_grant_above_the_project_keeps_its_secrets_hidden(
+    every_backend, project, tmp_path, monkeypatch
+):
     monkeypatch.setenv("HOME", str(tmp_path.parent))
     project.write(".env", "hunter2")
     (tmp_path / "granted").write_text("shown")

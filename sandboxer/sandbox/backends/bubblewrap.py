@@ -203,7 +203,7 @@ class Namespace:
         self._stream.settimeout(SEND_SECONDS)
         with theirs, ExitStack() as stack:
             passed = []
-            if system_calls := seccomp.program(has_cgroup=bool(confinement.launcher)):
+            if system_calls := seccomp.program(os.uname().machine, has_cgroup=bool(confinement.launcher)):
                 passed.append(_nameless_file(system_calls, stack))
                 options = [*options, "--seccomp", str(passed[0])]
             # Through a file, so that other users can't read the project's paths in the process list.

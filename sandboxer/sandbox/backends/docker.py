@@ -22,8 +22,9 @@ from sandboxer.runner.frames import SUPPORT
 from sandboxer.sandbox import image as images
 from sandboxer.sandbox.backends.base import is_alive
 from sandboxer.sandbox.backends.container import ARGUMENTS, ENGINE_FAULTS, Container, remove, shortcut
+from sandboxer.sandbox.backends.container_config import Engine, container_config
 from sandboxer.sandbox.bootstrap import building, support_mounts
-from sandboxer.sandbox.spec import TEMP, Resources, Spec
+from sandboxer.sandbox.spec import Resources, Spec
 from sandboxer.settings import Settings
 
 _API_SECONDS = 20
@@ -40,7 +41,7 @@ class Docker:
         self._connecting = threading.Lock()
         self._client: Any = None
         self._without_python: set[str] = set()
-        self._info: dict[str, Any] = {}
+        self._engine = Engine({})
         # Containers that the engine was not there to remove. With `live-restore` they outlast its restart.
         self._abandoned: set[str] = set()
 
@@ -69,7 +70,8 @@ class Docker:
         client = docker.from_env(environment=environment, timeout=_API_SECONDS, max_pool_size=32)
         # The SDK would keep an idle connection for each URL, and so three for each container.
         client.api.headers["Connection"] = "close"
-        self._info = client.info()
+        is_podman = any("Podman" in it["Name"] for it in client.version().get("Components") or ())
+        self._engine = Engine(client.info(), is_podman, self._environ.get("SANDBOXER_RUNTIME"))
         self._reclaim(client.api)
         return client
 
@@ -110,11 +112,9 @@ class Docker:
     def check(self) -> str:
         with self._translated():
             version = self._api.version()
-        product = (version.get("Components") or [{}])[0].get("Name", "Engine").removesuffix(
-            "Engine"
-        ) or "Docker "
-        runtime = self._environ.get("SANDBOXER_RUNTIME")
-        return f"{product}{version['Version']} at {self.endpoint}" + (
+        product = "Podman" if self._engine.is_podman else "Docker"
+        runtime = self._engine.runtime
+        return f"{product} {version['Version']} at {self.endpoint}" + (
             f", runtime {runtime}" if runtime else ""
         )
 
@@ -179,8 +179,10 @@ class Docker:
             return self._start_runner(replace(spec, mounts=mounts), image, python)
 
     def _start_runner(self, spec: Spec, image: str, python: tuple[str, ...]) -> Container:
-        runtime = self._environ.get("SANDBOXER_RUNTIME") or self._info.get("DefaultRuntime")
-        same_kernel = runtime in ("runc", "crun") and self._info.get("KernelVersion") == os.uname().release
+        runtime = self._engine.runtime or self._engine.info.get("DefaultRuntime")
+        same_kernel = (
+            runtime in ("runc", "crun") and self._engine.info.get("KernelVersion") == os.uname().release
+        )
         with shortcut(self._home, possible=same_kernel) as offered:
             container = self._launch(
                 replace(spec, mounts=(*spec.mounts, *offered.mounts)), image, (*python, *ARGUMENTS)
@@ -198,7 +200,9 @@ class Docker:
         # Named here, so that it can be removed even if the engine's answer is lost.
         container = Container(api, f"sandboxer-{os.urandom(6).hex()}", image, self._abandoned.add)
         try:
-            api.create_container_from_config(self._config(spec, image, command), container.name)
+            api.create_container_from_config(
+                container_config(self._engine, self._home, spec, image, command), container.name
+            )
             container.attach()
             api.start(container.name)
         except BaseException:
@@ -234,62 +238,6 @@ class Docker:
                     f"Python could not be copied out of the default image: {container.complaint()}"
                 )
         return folder
-
-    def _config(self, spec: Spec, image: str, command: tuple[str, ...]) -> dict[str, Any]:
-        """Sent as it stands: the SDK's helpers would add the proxy settings of the user's Docker config."""
-        limits, mounts = spec.resources, spec.ordered_mounts()
-        security = self._info.get("SecurityOptions") or ()
-        # A rootless engine's root is the user who runs it.
-        rootless = "name=rootless" in security
-        temp = f"rw,exec,nosuid,nodev,mode=1777,size={limits.temp}"
-        labels = {"home": self._home, "pid": os.getpid(), "project": spec.project, "source": spec.source}
-        host: dict[str, Any] = {
-            "AutoRemove": True,
-            "Init": False,
-            "NetworkMode": "none",
-            # Under `userns-remap` our uid would become one that can't use its own private folders.
-            "UsernsMode": "host" if "name=userns" in security else "",
-            "IpcMode": "private",
-            "ReadonlyRootfs": True,
-            "CapDrop": ["ALL"],
-            # Under SELinux a mount is unreadable unless the user's files are relabelled, or labels are off.
-            "SecurityOpt": ["no-new-privileges", *(["label=disable"] if "name=selinux" in security else [])],
-            "LogConfig": {"Type": "none"},
-            "Runtime": self._environ.get("SANDBOXER_RUNTIME"),
-            "Mounts": [self._bind(mount) for mount in mounts if mount.source],
-            "Tmpfs": {TEMP: temp} | {mount.target: "size=64k" for mount in mounts if not mount.source},
-            "ShmSize": limits.temp,
-            "Memory": limits.memory,
-            "MemorySwap": limits.memory,
-            "PidsLimit": limits.processes,
-        }
-        # An engine refuses a CPU limit that it can't enforce. The runner then enforces it.
-        if self._info.get("CpuCfsQuota", True):
-            host |= {"CpuPeriod": 100_000, "CpuQuota": int(min(limits.cpus, self._info["NCPU"]) * 100_000)}
-        return {
-            "Image": image,
-            "Entrypoint": command[:1],
-            "Cmd": command[1:],
-            "Env": ["LANG=C.UTF-8"],
-            "User": "0:0" if rootless else f"{os.getuid()}:{os.getgid()}",
-            "Hostname": "sandbox",
-            "WorkingDir": "/",
-            "Labels": {f"sandboxer.{key}": str(value) for key, value in labels.items()},
-            "Healthcheck": {"Test": ["NONE"]},
-            # When the stream closes, even by `kill -9` of this process, the runner exits.
-            **dict.fromkeys(("OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout", "AttachStderr"), True),
-            "HostConfig": host,
-        }
-
-    def _bind(self, mount: Mount) -> dict[str, Any]:
-        bind = {
-            "Type": "bind",
-            "Source": mount.source,
-            "Target": mount.target,
-            "ReadOnly": not mount.writable,
-        }
-        # A mount below a read-only one stays writable on older engines and kernels, so those are left out.
-        return bind | {"BindOptions": {"NonRecursive": True}}
 
     def close(self) -> None:
         if self._client:

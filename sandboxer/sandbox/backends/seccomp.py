@@ -1,11 +1,10 @@
-"""A system call filter for bubblewrap, which has none of its own.
+"""A system call filter for bubblewrap, which has none, and for Podman, whose own allows user namespaces.
 
 It refuses what namespaces don't separate (kernel keyrings, VM sockets) and the kernel interfaces with the
 worst record of exploits. Docker's default profile refuses these too.
 """
 
 import errno
-import platform
 import struct
 
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
@@ -14,6 +13,7 @@ _ALLOW, _FAIL = 0x7FFF0000, 0x00050000
 _CLONE_NEWUSER, _AF_VSOCK, _X32_CALLS = 0x10000000, 40, 0x40000000
 
 _ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
+_ARCHITECTURES |= {"amd64": _ARCHITECTURES["x86_64"], "arm64": _ARCHITECTURES["aarch64"]}
 # Numbers on x86_64 and on aarch64.
 _REFUSED = {
     "add_key": (248, 217),
@@ -30,11 +30,11 @@ _UNSEEN_MEMORY = {"memfd_create": (319, 279), "shmget": (29, 194)}
 _CLONE, _UNSHARE, _SOCKET, _CLONE3 = (56, 220), (272, 97), (41, 198), 435
 
 
-def program(*, has_cgroup: bool) -> bytes | None:
+def program(machine: str, *, has_cgroup: bool) -> bytes | None:
     """The filter as classic BPF, or None on a processor that it is not written for."""
-    if platform.machine() not in _ARCHITECTURES:
+    if machine not in _ARCHITECTURES:
         return None
-    column, architecture = _ARCHITECTURES[platform.machine()]
+    column, architecture = _ARCHITECTURES[machine]
     refuse, allow = (_RETURN, 0, 0, _FAIL | errno.EPERM), (_RETURN, 0, 0, _ALLOW)
     steps = [(_LOAD, 0, 0, _ARCHITECTURE), (_IF_EQUAL, 1, 0, architecture), refuse]
     steps += [(_LOAD, 0, 0, _NUMBER), (_IF_AT_LEAST, 0, 1, _X32_CALLS), refuse]
