@@ -100,7 +100,7 @@ start_docker() {
         die "Docker is set up here but does not answer; start it, or join the docker group"
     make_test_user
     as_root tee "$STATE/docker.json" >/dev/null <<JSON
-{"runtimes": {"runsc": {"path": "runsc", "runtimeArgs": ["--network=none", "--ignore-cgroups"]}}}
+{"runtimes": {"runsc": {"path": "$STATE/runsc", "runtimeArgs": ["--network=none", "--ignore-cgroups"]}}}
 JSON
     start_engine docker dockerd --config-file "$STATE/docker.json" --host "$OWN_DOCKER" --group "$TEST_USER" \
         --data-root "$STATE/docker" --exec-root "$STATE/docker-run" --pidfile "$STATE/docker-run.pid" \
@@ -134,9 +134,18 @@ TOML
         --runtime runc --cgroup-manager cgroupfs --events-backend none system service --time 0 "$OWN_PODMAN"
 }
 
+# sandboxer refuses some releases unless directfs is off, and older ones don't know the flag.
+install_gvisor() {
+    local flag=
+    require runsc
+    [[ $(runsc flags 2>&1) != *directfs* ]] || flag=--directfs=false
+    printf '#!/bin/sh\nexec runsc %s "$@"\n' "$flag" | as_root tee "$STATE/runsc" >/dev/null
+    as_root chmod 755 "$STATE/runsc"
+}
+
 ensure_gvisor() {
     export SANDBOXER_TEST_GVISOR_RUNTIME=${SANDBOXER_TEST_GVISOR_RUNTIME:-runsc}
-    [[ $DOCKER_HOST != "$OWN_DOCKER" ]] || require runsc
+    [[ $DOCKER_HOST != "$OWN_DOCKER" ]] || install_gvisor
     [[ $(docker info --format '{{json .Runtimes}}') == *"\"$SANDBOXER_TEST_GVISOR_RUNTIME\":"* ]] ||
         die "the engine at $DOCKER_HOST has no runtime $SANDBOXER_TEST_GVISOR_RUNTIME; add it," \
             "or set SANDBOXER_TEST_BACKENDS to a list without gvisor"

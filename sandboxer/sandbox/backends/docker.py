@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -20,6 +20,7 @@ from sandboxer.errors import SandboxError, Transient
 from sandboxer.mount import Mount
 from sandboxer.runner.frames import SUPPORT
 from sandboxer.sandbox import image as images
+from sandboxer.sandbox.backends import runtimes
 from sandboxer.sandbox.backends.base import is_alive
 from sandboxer.sandbox.backends.container import ARGUMENTS, ENGINE_FAULTS, Container, remove, shortcut
 from sandboxer.sandbox.backends.container_config import Engine, container_config
@@ -42,6 +43,7 @@ class Docker:
         self._client: Any = None
         self._without_python: set[str] = set()
         self._engine = Engine({})
+        self._read_only_holds = False
         # Containers that the engine was not there to remove. With `live-restore` they outlast its restart.
         self._abandoned: set[str] = set()
 
@@ -167,6 +169,11 @@ class Docker:
     def start(self, spec: Spec, progress: Callable[[str], None]) -> Container:
         image = spec.image or images.default_tag()
         with self._translated():
+            if (runtime := self._runtime) not in runtimes.USUAL:
+                runtimes.check_masks(runtime, spec)
+                if not self._read_only_holds:
+                    runtimes.check_read_only(runtime, self._home, partial(self._run_once, spec, image))
+                    self._read_only_holds = True
             if image not in self._without_python:
                 try:
                     return self._start_runner(spec, image, ("python3",))
@@ -178,11 +185,14 @@ class Docker:
             python = (f"{_BORROWED}/ld.so", "--library-path", f"{_BORROWED}/lib", f"{_BORROWED}/bin/python3")
             return self._start_runner(replace(spec, mounts=mounts), image, python)
 
+    @property
+    def _runtime(self) -> str:
+        self._api  # noqa: B018 (connecting learns the engine's default)
+        return str(self._engine.runtime or self._engine.info.get("DefaultRuntime"))
+
     def _start_runner(self, spec: Spec, image: str, python: tuple[str, ...]) -> Container:
-        runtime = self._engine.runtime or self._engine.info.get("DefaultRuntime")
-        same_kernel = (
-            runtime in ("runc", "crun") and self._engine.info.get("KernelVersion") == os.uname().release
-        )
+        kernel = self._engine.info.get("KernelVersion")
+        same_kernel = self._runtime in runtimes.USUAL and kernel == os.uname().release
         with shortcut(self._home, possible=same_kernel) as offered:
             container = self._launch(
                 replace(spec, mounts=(*spec.mounts, *offered.mounts)), image, (*python, *ARGUMENTS)
@@ -216,6 +226,20 @@ class Docker:
                 return
             self._abandoned.discard(name)
 
+    def _run_once(self, spec: Spec, image: str, mount: Mount, command: tuple[str, ...]) -> str:
+        """Run a command of our own on the way to starting `spec`. Returns its standard error."""
+        mounts = (*support_mounts(self._home), mount)
+        container = self._launch(
+            Spec(spec.project, spec.source, mounts, Resources(2**30, 1, 64, 2**20)), image, command
+        )
+        try:
+            with suppress(EOFError):
+                while True:
+                    container.receive()
+        finally:
+            container.destroy()
+        return container.complaint()
+
     def _borrow_python(self, spec: Spec, progress: Callable[[str], None]) -> Path:
         """A self-contained copy of the default image's Python, for the runner in an image with none."""
         folder = self._home / "python" / images.default_tag().partition(":")[2]
@@ -223,20 +247,10 @@ class Docker:
             return folder
         self.prepare(None, progress)
         with building(folder) as draft:
-            mounts = (*support_mounts(self._home), Mount(str(draft), _BORROWED, writable=True))
             command = ("python3", "-I", f"{SUPPORT}/borrow_python.py", _BORROWED)
-            copier = Spec(spec.project, spec.source, mounts, Resources(2**30, 1, 64, 2**20))
-            container = self._launch(copier, images.default_tag(), command)
-            try:
-                with suppress(EOFError):
-                    while True:
-                        container.receive()
-            finally:
-                container.destroy()
-            if not (draft / "ld.so").exists() or container.complaint():
-                raise SandboxError(
-                    f"Python could not be copied out of the default image: {container.complaint()}"
-                )
+            said = self._run_once(spec, images.default_tag(), Mount(str(draft), _BORROWED, True), command)
+            if not (draft / "ld.so").exists() or said:
+                raise SandboxError(f"Python could not be copied out of the default image: {said}")
         return folder
 
     def close(self) -> None:
