@@ -53,7 +53,8 @@ class Job:
         if process.control is not None:
             loop.on_readable(process.control, self._read_early_answer)
         loop.after(request["timeout"], self._time_out)
-        self._write()
+        if not self._input_to_come:
+            self._close_input()
 
     def feed(self, data: bytes) -> None:
         self._input_to_come -= len(data)
@@ -74,9 +75,10 @@ class Job:
             return
         except OSError:
             self._input_to_come = 0  # Many hooks never read their input.
-        self._loop.on_writable(self._stdin, None)
         if self._input_to_come <= 0:
             self._close_input()
+        else:
+            self._loop.on_writable(self._stdin, None)
 
     def _close_input(self) -> None:
         if self._stdin is not None:
@@ -117,7 +119,8 @@ class Job:
             self._loop.after(_LINGER_SECONDS, self._finish)
 
     def _finish_if_quiet(self) -> None:
-        if self.code is not None and all(output.closed for output in self._outputs):
+        stdout, stderr = self._outputs
+        if self.code is not None and stdout.closed and stderr.closed:
             self._finish()
 
     def _time_out(self) -> None:
@@ -143,9 +146,9 @@ class Job:
 
     def _flush(self) -> None:
         for output in self._outputs:
-            for start in range(0, len(output.held), frames.CHUNK):
-                self._send(output.kind, self.number, bytes(output.held[start : start + frames.CHUNK]))
-            output.held.clear()
+            while output.held:
+                self._send(output.kind, self.number, bytes(output.held[: frames.CHUNK]))
+                del output.held[: frames.CHUNK]
 
 
 class _Output:

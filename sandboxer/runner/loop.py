@@ -57,6 +57,8 @@ class Loop:
             if events & (select.POLLOUT | _TROUBLE) and fd in self._writers:
                 self._writers[fd]()
         now = time.monotonic()
+        if not timers or min(timers.values()) > now:
+            return
         for callback in [callback for callback, due in timers.items() if due <= now]:
             if timers.pop(callback, None) is not None:
                 callback()

@@ -141,6 +141,7 @@ class Runner:
             code, frames.ENDINGS.index(ending), was_parked, left, self._parking.count
         )
         self._send(frames.EXIT, number, body)
+        self._write()
 
     def _ending(self, job: Job) -> str:
         """The counters are the sandbox's, so among neighbours only a job that has failed gets the blame."""
