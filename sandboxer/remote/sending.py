@@ -6,6 +6,7 @@ import os
 import socket
 import tempfile
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -64,7 +65,12 @@ class Sender:
             encoded(path): (encoded(it.held), encoded(it.true)) for path, it in checkout.stand_ins.items()
         }
         return Workspace(
-            machine=self._machine, **place, digest=checkout.listing.digest, edits=edits, stand_ins=links
+            machine=self._machine,
+            **place,
+            digest=checkout.listing.digest,
+            edits=edits,
+            seen_at=time.monotonic_ns(),
+            stand_ins=links,
         )
 
     def snapshot(self, settings: Settings, contested: Iterable[str] = ()) -> Workspace:

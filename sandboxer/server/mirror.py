@@ -7,6 +7,7 @@ such a link has a stand-in here, and its true target only in the private copies 
 import json
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -31,6 +32,8 @@ from sandboxer.workspace.staging import Staging
 from sandboxer.workspace.tree import Change, Entry, Stale, contents, is_kind, same
 
 _NO_LOSSES = Losses()
+# How long a request may be overtaken for. A member's clock starts again when their machine does.
+_OVERTAKING_SECONDS = 20
 SMALLER_WORKSPACE = "Have git ignore its large files, or have an administrator raise SANDBOXER_WORKSPACE_MB."
 
 
@@ -76,6 +79,7 @@ class Mirror:
         self._losses.unfinished += ledger.owed.running.values()
         self._outbox = Outbox(folder / "outbox", ledger.owed.sent, most_bytes + sync.MOST_BYTES_OUT)
         self._stand_ins: object = None if os.path.exists(stand_ins_file(str(self.top))) else {}
+        self._newest, self._newest_until = 0, 0.0
         self._closed = False
 
     @contextmanager
@@ -146,13 +150,17 @@ class Mirror:
     def _held(self, path: str) -> Entry | None:
         return self._written.get(path, self._agreed.get(path))
 
-    def take(self, parcel: Parcel) -> str:
+    def take(self, parcel: Parcel, seen_at: int) -> str:
         """Make the member's changes, which overrule a hook's. Returns the digest of all that is agreed."""
         wanted = parcel.changes()
         for change in wanted:
             _check(change)
         with self._at_work():
             tree = self._catch_up()
+            if seen_at < self._newest and time.monotonic() < self._newest_until:
+                # It would put back an older version, under the hooks of the request that overtook it.
+                return self._agreed.digest
+            self._newest, self._newest_until = seen_at, time.monotonic() + _OVERTAKING_SECONDS
             wanted = [it for it in wanted if not same(self._agreed.get(it.path), it.new)]
             self._check_room(wanted)
             self._apply(tree, wanted, parcel)

@@ -176,7 +176,10 @@ def staying(team: Team, token: Token, visit: Visit, cancellation: Cancellation) 
         call.observer = Recorder(team.board, site, mirror, visit.share, stay.secrets)
         try:
             if mirror and visit.workspace and site.root:
-                if mirror.take(Parcel(visit.workspace.edits)) != visit.workspace.digest:
+                if (
+                    mirror.take(Parcel(visit.workspace.edits), visit.workspace.seen_at)
+                    != visit.workspace.digest
+                ):
                     raise Incomplete(Missing(message=_AGAIN, writes=stay.writes(), listing=mirror.listing()))
                 mirror.take_stand_ins(visit.workspace.stand_ins)
                 if site.root.resolve() != site.root or not site.root.is_dir():

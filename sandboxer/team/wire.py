@@ -106,6 +106,8 @@ class Workspace(Asked):
     digest: str = ""
     """Of all that the server's copy must hold once it has the edits."""
     edits: list[Edit] = []
+    seen_at: int = 0
+    """When it was so, by that machine's monotonic clock. Requests overtake each other."""
     stand_ins: dict[str, tuple[str, str]] = {}
     """For each link that is absolute or may lead out: its target in the copy, and the one that hooks see."""
 

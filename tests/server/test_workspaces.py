@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sandboxer import Sandboxer
+from sandboxer.remote.sending import Sender
 from tests.server.conftest import SHOW_TRANSCRIPT
 from tests.support import SANDBOXER
 
@@ -217,6 +218,21 @@ def test_a_transcript_travels_only_for_a_hook_that_reads_it(ann, team):
     for text in (marker, f"{marker} and more", "rewritten"):
         transcript.write_text(text)
         assert ann.sh(SHOW_TRANSCRIPT, payload=payload).stdout == text
+
+
+def test_a_request_that_was_overtaken_does_not_put_an_older_version_back(ann, monkeypatch):
+    ann.sh("true")
+    file, snapshot = ann.write("file", "half"), Sender.snapshot
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(Sender, "snapshot", snapshot)
+        older = snapshot(*arguments)
+        file.write_text("whole")
+        ann.fire("PreToolUse")
+        return older
+
+    monkeypatch.setattr(Sender, "snapshot", overtaken)
+    assert ann.sh("cat file").stdout == "whole"
 
 
 def test_writes_of_overlapping_events_all_arrive(ann, admin):

@@ -60,7 +60,7 @@ def _take_upload(team: Team, token: Token, spool: IO[bytes]) -> None:
     except ValidationError as error:
         raise InputError("An upload must start with a line of JSON that lists its edits.") from error
     with _mirror(team, token, header) as mirror:
-        mirror.take(Parcel(header.workspace.edits, spool))
+        mirror.take(Parcel(header.workspace.edits, spool), header.workspace.seen_at)
 
 
 @team_router.post("/batches/{batch_id}/contents", **described_as(_BYTES))
