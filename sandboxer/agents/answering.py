@@ -33,6 +33,7 @@ from sandboxer.settings import Settings
 from sandboxer.sources.files import as_project, find_project
 from sandboxer.sources.source import Source
 from sandboxer.stamps import Stamps
+from sandboxer.told import Told
 
 _PROJECT_VARIABLES = {"claude": "CLAUDE_PROJECT_DIR", "gemini": "GEMINI_PROJECT_DIR"}
 # Claude Code takes up to a second to see that its settings have changed.
@@ -64,7 +65,7 @@ class View:
 
 _views: WeakKeyDictionary[Catalog, View] = WeakKeyDictionary()
 # Not part of a view, which is made anew whenever a file is saved.
-_told: set[tuple[Path | None, str, Notice]] = set()
+_told = Told(_MOST_TOLD)
 
 
 def read_events(agent: Agent, native: Mapping[str, Any], cwd: str) -> list[Event]:
@@ -132,7 +133,7 @@ class Exchange:
         if outcome.env:
             self._export(outcome.env)
         contexts = self._contexts(view, outcome) if outcome.instructions else [""]
-        self._tell(outcome)
+        outcome.notices += _told.news(self._call.project, self._event.session_id, self._notices)
         return contexts
 
     def _view(self) -> View:
@@ -157,14 +158,6 @@ class Exchange:
 
     def _note(self, text: str, fix: str | None = None, source: str = "sandboxer") -> None:
         self._notices.append(Notice(source=source, text=text, fix=fix))
-
-    def _tell(self, outcome: Outcome) -> None:
-        if len(_told) > _MOST_TOLD:
-            _told.clear()
-        for notice in self._notices:
-            if (cause := (self._call.project, self._event.session_id, notice)) not in _told:
-                _told.add(cause)
-                outcome.notices.append(notice)
 
     def _left_out(self, view: View) -> frozenset[tuple[str, str]]:
         leave_out = view.leave_out

@@ -39,6 +39,7 @@ from sandboxer.stamps import Stamps
 from sandboxer.store.history import KeptEvent, TeamRun
 from sandboxer.team import wire
 from sandboxer.team.replays import replayed
+from sandboxer.told import Told
 from sandboxer.workspace import normalize_grant
 
 _Reply = TypeVar("_Reply")
@@ -58,7 +59,7 @@ class RemoteService:
         self.connection = Connection(login, settings)
         self._visitor, self._catalogs = Visitor(self.connection), Catalogs(self.connection)
         self._needs = Needs()
-        self._told: set[object] = set()
+        self._told = Told(_MOST_TOLD)
         self._pause_file = settings.home / "paused-until"
         locations.make_private(settings.home)
 
@@ -173,12 +174,8 @@ class RemoteService:
             self._completed(
                 ours, call, make_event(outcome.event, payload, cwd=call.site.shown or NO_PROJECT), trip
             )
-        if len(self._told) > _MOST_TOLD:
-            self._told.clear()
-        for notice in ours.notices:
-            if notice != PAUSED and (cause := (call.project, session_id, notice)) not in self._told:
-                self._told.add(cause)
-                outcome.notices.append(notice)
+        found = (notice for notice in ours.notices if notice != PAUSED)
+        outcome.notices += self._told.news(call.project, session_id, found)
 
     def catalog(self, call: Call, agent: str | None = None) -> Catalog:
         try:
