@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent import futures
 from contextlib import closing, contextmanager
 from typing import Any, TypeVar, cast
@@ -16,6 +16,7 @@ from psycopg.conninfo import conninfo_attempts, conninfo_to_dict, timeout_from_c
 from sandboxer.errors import InputError, StoreError
 from sandboxer.store import tables
 from sandboxer.store.database import BUSY_SECONDS, HURRIED_SECONDS, Database, Locked
+from sandboxer.threads import in_background
 
 _Result = TypeVar("_Result")
 
@@ -100,20 +101,6 @@ def _parameters(url: str) -> dict[str, Any]:
     return parameters
 
 
-def _in_background(work: Callable[[], object]) -> futures.Future[object]:
-    """An executor's threads would hold up the process's exit, for a name lookup can't be interrupted."""
-    future = futures.Future[object]()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="database", daemon=True).start()
-    return future
-
-
 class _Connector:
     """Once the host has kept one call waiting, later ones wait only a moment for a look at it."""
 
@@ -122,14 +109,14 @@ class _Connector:
         self._away = ""
         """The cause of the latest slow failure, until an attempt ends otherwise."""
         self._reached_at = self._next_probe = 0.0
-        self._probes: list[futures.Future[object]] = []
+        self._probes: list[futures.Future[None]] = []
 
     def connect(self, parameters: dict[str, Any]) -> psycopg.Connection[Any]:
         if self._away:
             with self._lock:
                 if time.monotonic() >= self._next_probe:
                     self._next_probe = time.monotonic() + _PROBE_SECONDS
-                    self._probes = [_in_background(lambda: self._attempt(parameters).close())]
+                    self._probes = [in_background("database", lambda: self._attempt(parameters).close())]
             futures.wait(self._probes, self._next_probe - time.monotonic())
             if cause := self._away:
                 raise psycopg.OperationalError(cause)
@@ -154,7 +141,7 @@ def _look_up(parameters: dict[str, Any]) -> None:
     """`connect_timeout` does not cover this. Docker passes a stopped service's name on to outside servers."""
     seconds = timeout_from_conninfo(parameters)
     try:
-        _in_background(lambda: conninfo_attempts(parameters)).result(seconds)
+        in_background("database", lambda: conninfo_attempts(parameters)).result(seconds)
     except TimeoutError:
         raise psycopg.OperationalError(f"its host's name was not found within {seconds} s") from None
 

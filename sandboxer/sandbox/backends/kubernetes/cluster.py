@@ -3,7 +3,6 @@
 import json
 import os
 import socket
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
@@ -19,6 +18,7 @@ from yaml import YAMLError
 
 from sandboxer.errors import SandboxError, Transient
 from sandboxer.sandbox.backends.kubernetes.manifest import LABELS
+from sandboxer.threads import in_background
 
 Object = dict[str, Any]
 
@@ -121,15 +121,9 @@ class Cluster:
 
 def _open_websocket(*arguments: object) -> socket.socket:
     """The client takes no timeout for this, so it gets a thread that can be left behind."""
-    opening: Future[socket.socket] = Future()
-
-    def connect() -> None:
-        try:
-            opening.set_result(ws_client.create_websocket(*arguments).sock)
-        except Exception as error:
-            opening.set_exception(error)
-
-    threading.Thread(target=connect, name="attach", daemon=True).start()
+    opening: Future[socket.socket] = in_background(
+        "attach", lambda: ws_client.create_websocket(*arguments).sock
+    )
     if not wait([opening], _API_SECONDS).done:
         opening.add_done_callback(lambda late: None if late.exception() else late.result().close())
         raise TimeoutError(f"no stream to the pod within {_API_SECONDS} s")
